@@ -1,0 +1,60 @@
+"""Block primitives, once for each device. A block's type chooses the backend."""
+
+import importlib
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from dspk_dask._types import Array, Block, Device
+
+
+class Backend(Protocol):
+    """What `cpu` and `cuda` both export.
+
+    Signal blocks are `(channel, time)`, with any strides, in native byte order, and not empty.
+    No primitive modifies its input, and each gives the same bits on every call.
+    """
+
+    xp: Any
+    """`numpy` or `cupy`."""
+
+    def staging(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An uninitialised C-ordered host array to read into, from which `upload` is fastest."""
+
+    def upload(self, array: np.ndarray) -> Block:
+        """A host array on this device, in C or Fortran order as its strides suggest."""
+
+    def download(self, block: Block) -> np.ndarray:
+        """A block on the host."""
+
+    def integer_sums(self, block: Block) -> tuple[Block, Block]:
+        """`Σx` and `Σx xᵀ` in exact int64, for under 2³¹ samples of bool, 8- or 16-bit data."""
+
+    def centred_sums(self, block: Block) -> tuple[Block, Block, Block]:
+        """A `shift` near the mean, then `Σd` and the symmetric `Σd dᵀ` for `d = x − shift`.
+
+        All three are float64. The block holds floats, or 32- or 64-bit integers. A constant
+        channel has `d = 0`, and a NaN or infinity spoils only its own channel's entries.
+        """
+
+
+def backend_named(device: str) -> Backend:
+    """The backend for a user's `device` argument; a `DeviceError` if there is no usable GPU."""
+    if device not in ("cpu", "gpu"):
+        raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
+    package = "cpu" if device == "cpu" else "cuda"
+    return cast(Backend, importlib.import_module(f"{__name__}.{package}"))
+
+
+def device_of(array: Array) -> Device:
+    """Where an array's blocks live."""
+    block = getattr(array, "_meta", array)
+    return "gpu" if type(block).__module__.partition(".")[0] == "cupy" else "cpu"
+
+
+def backend_of(array: Array) -> Backend:
+    return backend_named(device_of(array))
+
+
+def on_host(block: Block) -> np.ndarray:
+    return backend_of(block).download(block)

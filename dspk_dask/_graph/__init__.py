@@ -1,0 +1,1 @@
+"""The graph verbs: the only code that builds Dask graphs. They know no mathematics."""

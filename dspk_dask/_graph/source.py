@@ -1,0 +1,64 @@
+"""A lazy `(channel, time)` array from a function that reads any window of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dspk_dask._types import Block
+
+# Large enough to hide the cost of a task, and small enough for malloc to recycle the buffer.
+BLOCK_BYTES = 24 * 2**20
+
+
+@dataclass(frozen=True)
+class Source:
+    """An array-like for Dask, which fuses slices of it so that only the slice is read."""
+
+    read: Callable[[int, int], Block]
+    shape: tuple[int, int]
+    dtype: np.dtype
+    ndim = 2
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Block:
+        at = [position for position, part in enumerate(index) if part is not None][1]
+        samples = index[at]
+        if isinstance(samples, slice):
+            start, stop, step = samples.indices(self.shape[1])
+            stop, within = max(start, stop), slice(None, None, step)
+        else:
+            start, stop = int(np.min(samples)), int(np.max(samples)) + 1
+            within = np.subtract(samples, start).tolist()
+        return self.read(start, stop)[(*index[:at], within, *index[at + 1 :])]
+
+
+def samples_per_block(bytes_per_sample: int) -> int:
+    """The default block length. It depends on nothing but the data, so float results repeat."""
+    samples = BLOCK_BYTES // max(bytes_per_sample, 1)
+    return max(samples // 4096, 1) * 4096
+
+
+def from_source(
+    read: Callable[[int, int], Block],
+    *,
+    shape: tuple[int, int],
+    chunks: int | tuple[int, ...],
+    meta: Block,
+    name: str,
+    token: str,
+) -> da.Array:
+    """One task for each block, which calls `read(start, stop)` for all channels.
+
+    `read` must pickle small, accept any window inside the array, and return blocks like `meta`.
+    `token` must change whenever the values would.
+    """
+    return da.from_array(
+        Source(read, shape, meta.dtype),
+        chunks=((shape[0],), chunks),
+        name=f"dspk-{name}-{token}",
+        asarray=False,
+        meta=meta,
+        inline_array=True,
+    )

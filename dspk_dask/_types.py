@@ -1,0 +1,34 @@
+"""Type aliases and dtype rules that every layer shares."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+# NumPy, CuPy and Dask arrays share no base class, and CuPy is optional.
+Array: TypeAlias = Any
+"""A NumPy or CuPy array, or a Dask array of either."""
+
+Block: TypeAlias = Any
+"""A NumPy or CuPy array."""
+
+Signal: TypeAlias = Any
+"""An `Array`, or an xarray `DataArray` or `Dataset` around such arrays."""
+
+Device: TypeAlias = Literal["cpu", "gpu"]
+
+
+def is_narrow_integer(dtype: np.dtype) -> bool:
+    """Whether sums of products of this type are kept as exact integers."""
+    return dtype.kind in "biu" and dtype.itemsize <= 2
+
+
+def signal_dtype(dtype: np.dtype) -> np.dtype:
+    """The type of a processed signal: float64 stays, and everything else becomes float32."""
+    return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize == 8 else np.float32)
+
+
+def require_real(dtype: np.dtype, name: str) -> None:
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise TypeError(
+            f"{name} has dtype {dtype}; it must hold booleans, integers or floats of up to 64 bits"
+        )
