@@ -1,0 +1,6 @@
+"""Recordings on disk. Each format describes its bytes, and one reader turns them into blocks."""
+
+from dspk_dask.io.arrays import as_recording
+from dspk_dask.io.opening import list_streams, open_recording
+
+__all__ = ["as_recording", "list_streams", "open_recording"]

@@ -1,0 +1,41 @@
+"""Checks on the numbers that callers pass."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._types import require_real
+
+
+def whole_number(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def sample_type(dtype: Any) -> np.dtype:
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise ValueError(
+            f"dtype must be a NumPy type such as 'int16', 'float32' or '>i2', not {dtype!r}"
+        ) from None
+    require_real(parsed, "the recording")
+    return parsed
+
+
+def block_length(chunks: Any, default: int, n_samples: int) -> int:
+    """Samples for each block, from a `chunks` argument."""
+    if isinstance(chunks, str) and chunks == "auto":
+        return default
+    if isinstance(chunks, Integral) and int(chunks) == -1:
+        return max(n_samples, 1)
+    return whole_number(chunks, "chunks (samples per block, or 'auto')")

@@ -1,0 +1,132 @@
+"""`as_recording`: labels and blocks around samples that the caller already holds."""
+
+import math
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from dspk_dask._backends import device_of
+from dspk_dask._graph.source import from_source, samples_per_block
+from dspk_dask._labels.time_index import TimeIndex, sample_rate_of, time_coordinates
+from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask._types import Array, Block, require_real
+from dspk_dask.io.arguments import block_length, positive_number
+from dspk_dask.io.memmaps import in_file
+from dspk_dask.io.probes import POSITION_LABELS, sites_of
+from dspk_dask.io.reader import labelled, lazy_samples
+
+
+def as_recording(
+    obj: Any, *, sample_rate: float | None = None, probe: Any = None, chunks: int | str = "auto"
+) -> xr.DataArray:
+    """A lazy, labelled recording around a `(channel, time)` array, which is not copied.
+
+    `obj` is a NumPy, CuPy or Dask array, a memmap or a `DataArray`; for `(time, channel)` data
+    pass `obj.T`. Without a `sample_rate` there is no `time` coordinate. `probe` and `chunks` are
+    as in `open_recording`, except that `"auto"` keeps the chunks of a Dask array.
+    """
+    rate = None if sample_rate is None else positive_number(sample_rate, "sample_rate")
+    if isinstance(obj, xr.DataArray):
+        recording = _from_labelled(obj, rate, chunks)
+    else:
+        recording = labelled(_blocks(obj, chunks), rate, {}, {})
+    if probe is None:
+        return recording
+    sites = sites_of(probe, recording.sizes["channel"])
+    if not np.array_equal(sites.channels, np.arange(recording.sizes["channel"])):
+        recording = recording.isel(channel=sites.channels)
+    positions = {name: ("channel", values) for name, values in sites.labels.items()}
+    return recording.drop_vars(POSITION_LABELS, errors="ignore").assign_coords(positions)
+
+
+def _from_labelled(signal: xr.DataArray, rate: float | None, chunks: Any) -> xr.DataArray:
+    if signal.ndim == 1 and "channel" not in signal.dims:
+        per_channel = [name for name, coord in signal.coords.items() if not coord.ndim]
+        signal = signal.expand_dims("channel")
+        signal = signal.assign_coords(
+            {name: ("channel", np.atleast_1d(signal[name])) for name in per_channel}
+        )
+    if signal.ndim != 2:
+        raise ValueError(f"a recording has dims ('channel', 'time'), not {signal.dims}")
+    if signal.dims[0] == "time" or signal.dims[1] == "channel":
+        signal = signal.transpose()
+    names = zip(signal.dims, ("channel", "time"), strict=True)
+    signal = signal.rename({old: new for old, new in names if old != new})
+
+    recording = signal.copy(deep=False, data=_blocks(signal.data, chunks))
+    if "channel" not in recording.coords:
+        recording = recording.assign_coords(channel=np.arange(signal.sizes["channel"]))
+    keeps_time = rate is None and isinstance(signal.xindexes.get("time"), TimeIndex)
+    rate = rate or sample_rate_of(signal)
+    recording.attrs = {"units": "1" if signal.dtype.kind == "f" else "count", **signal.attrs}
+    if rate is not None:
+        recording.attrs["sample_rate"] = rate
+        if not keeps_time:
+            time = time_coordinates(signal.sizes["time"], rate)
+            recording = recording.drop_vars("time", errors="ignore").assign_coords(time)
+    return recording
+
+
+def _blocks(array: Any, chunks: Any) -> Array:
+    array = _checked(array)
+    default = samples_per_block(array.shape[0] * array.dtype.itemsize)
+    length = block_length(chunks, default, array.shape[1])
+    native = array.dtype.newbyteorder("=")
+    if isinstance(array, da.Array):
+        array = array.astype(native)
+        return array if chunks == "auto" else array.rechunk({1: length})
+    if isinstance(array, np.ndarray) and (found := in_file(array)):
+        samples, rows, step = found
+        stored = lazy_samples(
+            samples, rows, chunks if chunks == "auto" else length * abs(step), "cpu"
+        )
+        return stored[:, ::step]
+    return from_source(
+        _Windows(array),
+        shape=array.shape,
+        chunks=length,
+        meta=_Windows(array)(0, 0)[:0].copy(),
+        name="array",
+        # Hashing the samples would read them all.
+        token=uuid.uuid4().hex,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Windows:
+    array: Block
+
+    def __call__(self, start: int, stop: int) -> Block:
+        window = self.array[:, start:stop]
+        if isinstance(window, np.ndarray):
+            return np.asarray(window, window.dtype.newbyteorder("="))
+        return window
+
+
+def _checked(array: Any) -> Array:
+    if isinstance(array, list | tuple):
+        array = np.asarray(array)
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError("a recording cannot be a masked array. Pass array.filled(value)")
+    if not isinstance(array, np.ndarray | da.Array) and device_of(array) != "gpu":
+        raise TypeError(
+            "a recording must be a NumPy, CuPy or Dask array or a DataArray, not "
+            f"{type(array).__name__}. For a file, use open_recording"
+        )
+    require_real(array.dtype, "the recording")
+    array = array[None] if array.ndim == 1 else array
+    if array.ndim != 2 or not array.shape[0]:
+        raise ValueError(f"a recording has shape (channel, time), not {array.shape}")
+    if math.isnan(sum(array.shape)):
+        raise ValueError("the array has unknown chunk sizes. Call its compute_chunk_sizes() first")
+    if array.shape[0] > MAX_CHANNELS:
+        raise ValueError(
+            f"the array has shape {array.shape}, which means {array.shape[0]:,} channels; the "
+            f"limit is {MAX_CHANNELS:,}. Recordings are (channel, time), so it is probably "
+            "transposed: pass array.T"
+        )
+    return array

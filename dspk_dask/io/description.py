@@ -1,0 +1,64 @@
+"""What a format module reports: which streams a path holds, and where each one's samples lie."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+
+Layout = Literal["interleaved", "planar"]
+
+
+class Samples(Protocol):
+    """A stored `(row, time)` table. It travels in every task, so it must pickle small.
+
+    It holds its files as `PinnedFile`s. They give a changed file new task keys, and they are how
+    `save_recording` knows not to overwrite its input.
+    """
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Stored rows, sync and auxiliary ones included, and samples."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the decoded values, in native byte order."""
+
+    @property
+    def layout(self) -> Layout:
+        """The memory order that is cheapest to fill."""
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        """Fill `out`, a non-empty `(row, time)` window laid out as `layout`, from `start` on."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """One stream of one segment."""
+
+    samples: Samples
+    sample_rate: float
+    rows: np.ndarray
+    """The stored row of each channel."""
+    labels: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """One value for each channel: `channel`, `gain`, `offset`, `x`, `y`, `shank` and so on."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """`units` is `"count"` for integers and `"1"` for floats, unless it is given here."""
+    clock: tuple[float, int, int] | None = None
+    """For a saved slice: the original rate, and the first sample and the step at that rate."""
+
+    def select(self, channels: np.ndarray) -> Self:
+        labels = {name: values[channels] for name, values in self.labels.items()}
+        return replace(self, rows=self.rows[channels], labels=labels)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One thing that `stream=` and `segment=` can choose. Only the chosen one is described."""
+
+    name: str
+    describe: Callable[[], Description]
+    kind: Literal["neural", "lf", "auxiliary"] = "neural"
+    """Without `stream=`, the only stream of the first of these kinds is taken."""
+    segment: int = 0
+    segment_name: str = ""

@@ -1,0 +1,88 @@
+"""Checked access to files: samples that must not change, and headers that must be small."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from dspk_dask._errors import RecordingError
+from dspk_dask._limits import MAX_HEADER_BYTES
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's complaints into an error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    """A file as it was when the recording was opened. Tasks refuse any other version of it."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        with reading(path):
+            status = path.stat()
+        return cls(path.resolve(), status.st_size, status.st_mtime_ns)
+
+    @contextmanager
+    def opened(self) -> Iterator[FileIO]:
+        """A handle of the caller's own, so that its position is not shared between threads."""
+        with reading(self.path), FileIO(self.path) as handle:
+            self._require_unchanged(handle)
+            yield handle
+            self._require_unchanged(handle)
+
+    def _require_unchanged(self, handle: FileIO) -> None:
+        status = os.fstat(handle.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
+            raise RecordingError(
+                f"{self.path} has changed since it was opened (it had {self.size:,} bytes and has "
+                f"{status.st_size:,}). Open it again"
+            )
+
+
+def read_exactly(handle: FileIO, offset: int, out: np.ndarray) -> None:
+    """Fill a C-ordered array with the bytes at `offset`."""
+    handle.seek(offset)
+    rest = out.data.cast("B")
+    while rest:
+        count = handle.readinto(rest)
+        if not count:
+            raise RecordingError(f"{handle.name} was cut short: it ends at byte {handle.tell():,}")
+        rest = rest[count:]
+
+
+def read_header(path: Path) -> str:
+    """The text of a header or probe file, in any encoding that Windows editors save."""
+    with reading(path):
+        if (size := path.stat().st_size) > MAX_HEADER_BYTES:
+            raise RecordingError(
+                f"{path} has {size:,} bytes, too many for a header; the limit is "
+                f"{MAX_HEADER_BYTES:,}. Check that it is the right file"
+            )
+        content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def sibling(path: Path, suffix: str) -> Path:
+    """The file of the same name with another extension, in either case."""
+    lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
+    return upper if not lower.exists() and upper.exists() else lower

@@ -1,0 +1,175 @@
+"""`open_recording` and `list_streams`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dspk_dask._errors import RecordingError
+from dspk_dask._types import Device
+from dspk_dask.io import binary
+from dspk_dask.io.arguments import positive_number, sample_type, whole_number
+from dspk_dask.io.choice import choose
+from dspk_dask.io.description import Description, Layout, Stream
+from dspk_dask.io.files import reading
+from dspk_dask.io.formats import FORMATS, HEADERLESS, format_of
+from dspk_dask.io.joined import join
+from dspk_dask.io.probes import POSITION_LABELS, sites_of
+from dspk_dask.io.reader import to_recording
+
+PathLike = str | os.PathLike[str]
+
+
+def open_recording(
+    path: PathLike | Iterable[PathLike],
+    *,
+    format: str | None = None,
+    stream: str | None = None,
+    segment: int | str | None = None,
+    n_channels: int | None = None,
+    sample_rate: float | None = None,
+    dtype: Any = None,
+    header_bytes: int = 0,
+    layout: Layout = "interleaved",
+    gain: Any = None,
+    probe: Any = None,
+    chunks: int | str = "auto",
+    device: Device = "cpu",
+) -> xr.DataArray:
+    """Open a file, a folder, or a list of files joined in time, without reading its samples.
+
+    Parameters
+    ----------
+    format
+        Overrides detection. `"binary"` ignores any header beside the file.
+    stream, segment
+        Which signal, and which stretch of it, where there are several: see `list_streams`.
+    n_channels, sample_rate, dtype, header_bytes, layout
+        Describe a headerless file, which needs the first two. `n_channels` counts every stored
+        column, `dtype` is int16 unless given, and `layout` is `"interleaved"` or `"planar"`.
+        Where the file has a header, they must agree with it.
+    gain
+        Microvolts per count: one number, or one for each channel before `probe` selects.
+    probe
+        An `(n, 2)` array of positions in µm, or a Kilosort dict (`chanMap` from 0, `xc`, `yc` and
+        optionally `kcoords`), which also selects and orders the channels.
+    chunks
+        Samples per block.
+    device
+        `"cpu"` for NumPy blocks, or `"gpu"` for CuPy blocks.
+
+    Returns
+    -------
+    A lazy `(channel, time)` array of the stored values.
+    """
+    stated = {"n_channels": n_channels, "sample_rate": sample_rate, "dtype": dtype}
+    stated |= {"header_bytes": header_bytes or None}
+    stated |= {"layout": None if layout == "interleaved" else layout}
+    stated = {name: value for name, value in stated.items() if value is not None}
+
+    paths, descriptions = _paths(path), []
+    for each in paths:
+        name, streams = _streams(each, format, stated)
+        descriptions.append(choose(each, streams, stream, segment).describe())
+        if name != HEADERLESS:
+            _require_agreement(each, descriptions[-1], stated)
+    description = join(paths, descriptions)
+    if gain is not None:
+        description = _with_gain(description, gain)
+    if probe is not None:
+        description = _with_probe(description, probe)
+    return to_recording(description, chunks, device)
+
+
+def list_streams(path: PathLike, *, format: str | None = None) -> pd.DataFrame:
+    """A table with a row for each `stream` and `segment` that `open_recording` can choose."""
+    rows = []
+    for stream in _streams(Path(path).expanduser(), format, {})[1]:
+        description = stream.describe()
+        n_samples = description.samples.shape[1]
+        rows.append(
+            {
+                "stream": stream.name,
+                "segment": stream.segment,
+                "segment_name": stream.segment_name,
+                "kind": stream.kind,
+                "n_channels": len(description.rows),
+                "n_samples": n_samples,
+                "sample_rate": description.sample_rate,
+                "seconds": n_samples / description.sample_rate,
+                "dtype": description.samples.dtype.name,
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _paths(path: Any) -> list[Path]:
+    if isinstance(path, set | frozenset):
+        raise TypeError("path is a set, which has no order. Pass a list, in time order")
+    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise TypeError(
+            f"path must be a path or a list of paths, not {type(path).__name__}. "
+            "For an array, use as_recording"
+        )
+    if not paths:
+        raise ValueError("path is an empty list; it needs at least one file")
+    return [Path(each).expanduser() for each in paths]
+
+
+def _streams(path: Path, format: str | None, stated: Mapping[str, Any]) -> tuple[str, list[Stream]]:
+    with reading(path):
+        name = format_of(path, format)
+        if name == HEADERLESS:
+            path.stat()
+            return name, binary.streams(path, **stated)
+        return name, FORMATS[name].streams(path)
+
+
+def _require_agreement(path: Path, description: Description, stated: Mapping[str, Any]) -> None:
+    samples, rate = description.samples, description.sample_rate
+    for name, value in stated.items():
+        found: object
+        if name == "n_channels":
+            found = samples.shape[0]
+            agrees = whole_number(value, name) in (found, len(description.rows))
+        elif name == "sample_rate":
+            # A nominal 30 kHz agrees with a calibrated 30000.06, and the header's value is kept.
+            found, agrees = rate, abs(positive_number(value, name) - rate) <= 1e-4 * rate
+        elif name == "dtype":
+            found, agrees = samples.dtype, sample_type(value) == samples.dtype
+        else:
+            found, agrees = "otherwise", False
+        if not agrees:
+            raise RecordingError(
+                f"{name}={value!r} was passed, but the header of {path} says {found}. "
+                f"Leave {name} out, or pass format='binary' to ignore the header"
+            )
+
+
+def _with_gain(description: Description, gain: Any) -> Description:
+    n_channels = len(description.rows)
+    gains = np.asarray(gain)
+    if gains.dtype.kind not in "iuf" or not (np.isfinite(gains) & (gains != 0)).all():
+        raise ValueError(f"gain must be finite, non-zero microvolts per count, not {gain!r:.80}")
+    if gains.shape not in ((), (n_channels,)):
+        raise ValueError(
+            f"gain has shape {gains.shape}; pass one number, or one for each of the "
+            f"{n_channels} channels"
+        )
+    labels = {"offset": np.zeros(n_channels), **description.labels}
+    return replace(description, labels={**labels, "gain": np.full(n_channels, gains, np.float64)})
+
+
+def _with_probe(description: Description, probe: Any) -> Description:
+    n_channels = len(description.rows)
+    sites = sites_of(probe, n_channels)
+    kept = {name: v for name, v in description.labels.items() if name not in POSITION_LABELS}
+    named = replace(description, labels={"channel": np.arange(n_channels), **kept})
+    selected = named.select(sites.channels)
+    return replace(selected, labels={**selected.labels, **sites.labels})

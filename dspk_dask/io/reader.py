@@ -1,0 +1,96 @@
+"""The one reader: from a description to a labelled, lazy array."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.tokenize import tokenize
+
+from dspk_dask._backends import backend_named
+from dspk_dask._graph.source import from_source, samples_per_block
+from dspk_dask._labels.time_index import time_coordinates
+from dspk_dask._types import Array, Block
+from dspk_dask.io.arguments import block_length
+from dspk_dask.io.description import Description, Samples
+
+
+@dataclass(frozen=True)
+class WindowReader:
+    """Reads any window of time straight into staging memory, and uploads it once."""
+
+    samples: Samples
+    rows: slice | tuple[int, ...]
+    """A slice is taken as a view, on the device. Other rows are gathered on the host."""
+    device: str
+
+    def __call__(self, start: int, stop: int) -> Block:
+        backend = backend_named(self.device)
+        stored = self._staging(self.samples.shape[0], stop - start)
+        if stored.size:
+            self.samples.read_into(stored, start)
+        if isinstance(self.rows, slice):
+            return backend.upload(stored)[self.rows]
+        chosen = self._staging(len(self.rows), stop - start)
+        # The rows are in range; "clip" only spares NumPy a buffered copy.
+        if self.samples.layout == "interleaved":
+            np.take(stored.T, self.rows, axis=1, out=chosen.T, mode="clip")
+        else:
+            np.take(stored, self.rows, axis=0, out=chosen, mode="clip")
+        return backend.upload(chosen)
+
+    def _staging(self, n_rows: int, n_samples: int) -> np.ndarray:
+        staging = backend_named(self.device).staging
+        if self.samples.layout == "interleaved":
+            return staging((n_samples, n_rows), self.samples.dtype).T
+        return staging((n_rows, n_samples), self.samples.dtype)
+
+
+def lazy_samples(samples: Samples, rows: np.ndarray, chunks: Any, device: str) -> Array:
+    n_stored, n_samples = samples.shape
+    default = samples_per_block(n_stored * samples.dtype.itemsize)
+    length = block_length(chunks, default, n_samples)
+    # A view keeps the whole buffer alive, which is only worth it for most of the rows.
+    as_view = 2 * len(rows) > n_stored and (np.diff(rows) == 1).all()
+    chosen = slice(int(rows[0]), int(rows[-1]) + 1) if as_view else tuple(rows.tolist())
+    read = WindowReader(samples, chosen, device)
+    return from_source(
+        read,
+        shape=(len(rows), n_samples),
+        chunks=length,
+        meta=backend_named(device).xp.empty((0, 0), samples.dtype),
+        name="read",
+        token=tokenize(read, length),
+    )
+
+
+def labelled(
+    data: Array,
+    sample_rate: float | None,
+    labels: Mapping[str, np.ndarray],
+    attrs: Mapping[str, Any],
+    clock: tuple[float, int, int] | None = None,
+) -> xr.DataArray:
+    """A recording around `(channel, time)` data."""
+    n_channels, n_samples = data.shape
+    attrs = {"units": "1" if data.dtype.kind == "f" else "count", **attrs}
+    labels = {"channel": np.arange(n_channels), **labels}
+    coords = xr.Coordinates({name: ("channel", values) for name, values in labels.items()})
+    variables, indexes = dict(coords.variables), dict(coords.xindexes)
+    if sample_rate is not None:
+        attrs["sample_rate"] = sample_rate
+        rate, first, step = clock or (sample_rate, 0, 1)
+        time = time_coordinates(n_samples, rate, first=first, step=step)
+        variables.update(time.variables)
+        indexes.update(time.xindexes)
+    # Around a bare Dask array, xarray would take the task key for the name.
+    variable = xr.Variable(("channel", "time"), data)
+    return xr.DataArray(variable, xr.Coordinates(variables, indexes), attrs=attrs)
+
+
+def to_recording(description: Description, chunks: Any, device: str) -> xr.DataArray:
+    data = lazy_samples(description.samples, description.rows, chunks, device)
+    return labelled(
+        data, description.sample_rate, description.labels, description.attrs, description.clock
+    )
