@@ -1,13 +1,6 @@
 """Exact, flat-memory signal statistics for recordings too big for memory."""
 
-from dspk_dask._errors import DataWarning, DeviceError, RecordingError
-from dspk_dask.io import as_recording, list_streams, open_recording
+import lazy_loader
 
-__all__ = [
-    "DataWarning",
-    "DeviceError",
-    "RecordingError",
-    "as_recording",
-    "list_streams",
-    "open_recording",
-]
+# The public names are in `__init__.pyi`. Each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -17,6 +17,11 @@ Signal: TypeAlias = Any
 Device: TypeAlias = Literal["cpu", "gpu"]
 
 
+def is_cupy(array: Any) -> bool:
+    """Whether an array, or each block of a Dask array, is CuPy's. CuPy is not imported."""
+    return type(getattr(array, "_meta", array)).__module__.partition(".")[0] == "cupy"
+
+
 def is_narrow_integer(dtype: np.dtype) -> bool:
     """Whether sums of products of this type are kept as exact integers."""
     return dtype.kind in "biu" and dtype.itemsize <= 2
@@ -32,3 +37,9 @@ def require_real(dtype: np.dtype, name: str) -> None:
         raise TypeError(
             f"{name} has dtype {dtype}; it must hold booleans, integers or floats of up to 64 bits"
         )
+
+
+def positive_integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}")
+    return int(value)

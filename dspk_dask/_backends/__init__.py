@@ -5,7 +5,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from dspk_dask._types import Array, Block, Device
+from dspk_dask._types import Array, Block, Device, is_cupy
 
 
 class Backend(Protocol):
@@ -48,13 +48,30 @@ def backend_named(device: str) -> Backend:
 
 def device_of(array: Array) -> Device:
     """Where an array's blocks live."""
-    block = getattr(array, "_meta", array)
-    return "gpu" if type(block).__module__.partition(".")[0] == "cupy" else "cpu"
+    return "gpu" if is_cupy(array) else "cpu"
 
 
 def backend_of(array: Array) -> Backend:
     return backend_named(device_of(array))
 
 
+def family_of(array: Array, family: str) -> Any:
+    """One family of primitives, on the array's device. Each is imported when first needed."""
+    return importlib.import_module(f"{__name__}.{'cuda' if is_cupy(array) else 'cpu'}.{family}")
+
+
 def on_host(block: Block) -> np.ndarray:
-    return backend_of(block).download(block)
+    return backend_of(block).download(block) if is_cupy(block) else np.asarray(block)
+
+
+def beside(block: Block, operand: Block) -> Block:
+    """A small operand on the block's device."""
+    if is_cupy(operand) == is_cupy(block):
+        return operand
+    return backend_of(block).upload(on_host(operand))
+
+
+def empty_like_blocks(array: Array, dtype: Any, ndim: int) -> Block:
+    """The `meta` of a result on the same device as `array`."""
+    xp = backend_of(array).xp if is_cupy(array) else np
+    return xp.empty((0,) * ndim, dtype)

@@ -1,0 +1,148 @@
+"""Exact sums and products of 8- and 16-bit integers, with vector multiply-add.
+
+Each channel is shifted to near its mean. By Cauchy–Schwarz no partial sum of a split then exceeds
+the largest sum of squares, so a *quiet* split, whose squares fit int32, needs one pass. A *loud*
+split is multiplied unshifted, in two passes: the high and the low bytes of one operand.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._backends.cpu import panels
+from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.jit import aligned_empty, element_strides, kernel, origin
+from dspk_dask._backends.cpu.panels import BYTE_PAIRS, PANEL, SPLIT, STEP, WIDTH
+
+# One saturated difference reaches this, so it also catches a shift that overflows.
+LOUD = 32767**2
+
+
+def multiply_add_sums(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    n_channels, n_samples = block.shape
+    n_panels = -(-n_channels // WIDTH)
+    bias = 32768 if block.dtype == np.uint16 else 0
+    if block.itemsize == 1 or not block.flags.aligned:
+        block = block.astype(np.uint16 if bias else np.int16)
+    shift = np.zeros(n_panels * WIDTH, np.int64)
+    shift[:n_channels] = block[:, :: n_samples // 64 + 1].mean(axis=1) - bias
+    sums, products = np.empty(n_channels, np.int64), np.empty((n_channels, n_channels), np.int64)
+    totals = np.zeros((n_panels, n_panels * WIDTH, WIDTH), np.int64)
+    quiet_sums, loud_sums = np.zeros((2, n_panels * WIDTH), np.int64)
+    n_quiet = _accumulate(
+        origin(block.view(np.int16)),
+        element_strides(block),
+        block.shape,
+        np.int16(-bias),
+        shift.astype(np.int16).repeat(2),
+        aligned_empty(2 * n_panels * PANEL, np.int16),
+        np.empty(n_panels * WIDTH, np.int32),
+        (quiet_sums, loud_sums),
+        totals,
+    )
+    _unshift(totals, shift, bias, quiet_sums, loud_sums, n_quiet, n_samples, sums, products)
+    return sums, products
+
+
+@kernel
+def _accumulate(
+    x: Any,
+    strides: Any,
+    shape: Any,
+    flip: Any,
+    shift: Any,
+    scratch: Any,
+    split_sums: Any,
+    sums: Any,
+    totals: Any,
+) -> int:
+    """Add every split to `totals` and to its kind's `sums`; return the number of quiet samples."""
+    n_channels, n_samples = shape
+    n_panels, n_quiet = len(totals), 0
+    packed = v.pointer(scratch)
+    byte = v.advance(packed, n_panels * PANEL)
+    zero = np.intp(0)  # A literal would compile the callees again.
+    for start in range(zero, n_samples, SPLIT):
+        count = min(SPLIT, n_samples - start)
+        pairs = (count + 1) // 2
+        panels.pack(v.pointer(x), strides, n_channels, n_samples, start, flip, packed)
+        # The shift would turn an odd split's padding into a sample.
+        quiet = _centre(packed, n_channels, pairs, shift, split_sums) and count % 2 == 0
+        for channel in range(n_channels):
+            sums[0 if quiet else 1][channel] += split_sums[channel]
+        if quiet:
+            n_quiet += count
+            _triangle(packed, packed, n_channels, zero, pairs, zero, totals)
+            continue
+        _uncentre(packed, n_panels, pairs, shift)
+        for scale in range(zero, 16, 8):
+            panels.take_byte(packed, n_panels, pairs, scale > 0, byte)
+            for first in range(zero, pairs, BYTE_PAIRS):
+                last = min(first + BYTE_PAIRS, pairs)
+                _triangle(byte, packed, n_channels, first, last, scale, totals)
+    return n_quiet
+
+
+@kernel
+def _centre(packed: Any, n_channels: int, pairs: int, shift: Any, sums: Any) -> bool:
+    """Sum each channel, subtract its shift in place, and say whether the split is quiet."""
+    quiet = True
+    ones = v.splat(np.int16(1), STEP)
+    for panel in range(-(-n_channels // WIDTH)):
+        centre = v.load(v.pointer(shift), panel * STEP, STEP)
+        total, squares = v.splat(np.int32(0), WIDTH), v.splat(np.uint32(0), WIDTH)
+        for at in range(panel * PANEL, panel * PANEL + pairs * STEP, STEP):
+            values = v.load(packed, at, STEP)
+            v.store(packed, at, values - centre)
+            total += v.multiply_pairs(values, ones)
+            apart = v.saturating_subtract(values, centre)
+            squares += v.reinterpret(v.multiply_pairs(apart, apart), np.uint32)
+            squares = v.minimum(squares, LOUD)
+        v.store(v.pointer(sums), panel * WIDTH, v.reinterpret(squares, np.int32))
+        for channel in range(panel * WIDTH, min(panel * WIDTH + WIDTH, n_channels)):
+            quiet &= sums[channel] < LOUD
+        v.store(v.pointer(sums), panel * WIDTH, total)
+    return quiet
+
+
+@kernel
+def _uncentre(packed: Any, n_panels: int, pairs: int, shift: Any) -> None:
+    for panel in range(n_panels):
+        centre = v.load(v.pointer(shift), panel * STEP, STEP)
+        for at in range(panel * PANEL, panel * PANEL + pairs * STEP, STEP):
+            v.store(packed, at, v.load(packed, at, STEP) + centre)
+
+
+@kernel
+def _triangle(
+    rows: Any, columns: Any, n_channels: int, first: int, last: int, scale: int, totals: Any
+) -> None:
+    for panel in range(len(totals)):
+        n_rows = min((panel + 1) * WIDTH, n_channels)
+        out = v.advance(v.pointer(totals), panel * totals.shape[1] * WIDTH)
+        panels.multiply(rows, n_rows, v.advance(columns, panel * PANEL), first, last, scale, out)
+
+
+@kernel
+def _unshift(
+    totals: Any,
+    shift: Any,
+    bias: int,
+    quiet_sums: Any,
+    loud_sums: Any,
+    n_quiet: int,
+    n_samples: int,
+    sums: Any,
+    products: Any,
+) -> None:
+    """Undo the quiet splits' shift and the unsigned bias, and mirror the triangle."""
+    for i in range(len(sums)):
+        sums[i] = quiet_sums[i] + loud_sums[i] + n_samples * bias
+    for i in range(len(sums)):
+        for j in range(i, len(sums)):
+            products[i, j] = products[j, i] = (
+                totals[j // WIDTH, i, j % WIDTH]
+                + shift[i] * quiet_sums[j]
+                + shift[j] * (quiet_sums[i] - n_quiet * shift[i])
+                + bias * (sums[i] + sums[j] - n_samples * bias)
+            )

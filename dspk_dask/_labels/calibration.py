@@ -1,0 +1,20 @@
+"""What a signal's labels say about microvolts."""
+
+import numpy as np
+
+from dspk_dask._labels.signals import Labels
+
+
+def to_microvolts(labels: Labels, n_channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's `gain` and `offset`, for microvolts = value × gain + offset."""
+    gain = labels.of_channels("gain", n_channels)
+    if gain is None and labels.units != "uV":
+        raise ValueError(
+            "the signal has no 'gain' coordinate, so microvolts are unknown: pass gain= to "
+            "open_recording, or use assign_coords(gain=...)"
+        )
+    offset = labels.of_channels("offset", n_channels)
+    return (
+        np.ones(n_channels) if gain is None else gain.astype(np.float64),
+        np.zeros(n_channels) if offset is None else offset.astype(np.float64),
+    )

@@ -1,0 +1,68 @@
+"""Functions of one signal, mapped over a Dataset."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ParamSpec
+
+import xarray as xr
+
+P = ParamSpec("P")
+
+
+def over_datasets(function: Callable[P, Any], dim: str = "time") -> Callable[P, Any]:
+    """Let the first argument be a Dataset, and apply `function` to each variable that has `dim`.
+
+    Other variables pass through. A later argument that maps those variables' names to values is
+    taken apart alike. Results that are not arrays come back in a dict.
+    """
+    first = next(iter(inspect.signature(function).parameters))
+    call: Callable[..., Any] = function
+
+    @functools.wraps(function)
+    def mapped(*args: Any, **options: Any) -> Any:
+        dataset = args[0] if args else options.get(first)
+        if not isinstance(dataset, xr.Dataset):
+            return call(*args, **options)
+        options.pop(first, None)
+        results = {}
+        for name, variable in dataset.data_vars.items():
+            if dim in variable.dims:
+                if "sample_rate" in dataset.attrs and "sample_rate" not in variable.attrs:
+                    variable = variable.assign_attrs(sample_rate=dataset.attrs["sample_rate"])
+                own_args = [_part(value, name) for value in args[1:]]
+                own_options = {key: _part(value, name) for key, value in options.items()}
+                results[name] = call(variable, *own_args, **own_options)
+        if not results:
+            raise ValueError(
+                f"no variable of the Dataset has a {dim!r} dimension (it has "
+                f"{list(dataset.dims)}): rename one, or pass a single variable"
+            )
+        if not all(isinstance(result, xr.DataArray) for result in results.values()):
+            return results
+        kept = dataset.drop_dims(dim).data_vars
+        attrs = {key: value for key, value in dataset.attrs.items() if key != "units"}
+        return xr.Dataset({**_with_agreeing_coords(kept, results), **results}, attrs=attrs)
+
+    return mapped
+
+
+def _part(value: Any, name: Hashable) -> Any:
+    return value[name] if isinstance(value, Mapping) and name in value else value
+
+
+def _with_agreeing_coords(
+    kept: Mapping[Hashable, xr.DataArray], results: Mapping[Hashable, xr.DataArray]
+) -> dict[Hashable, xr.DataArray]:
+    """A Dataset shares its coordinates, so those that the results lost must not come back."""
+    covered = {dim for result in results.values() for dim in result.dims}
+    return {
+        name: variable.drop_vars(
+            [
+                key
+                for key, coordinate in variable.coords.items()
+                if coordinate.dims and covered.issuperset(coordinate.dims)
+            ]
+        )
+        for name, variable in kept.items()
+    }

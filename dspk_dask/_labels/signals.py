@@ -1,0 +1,177 @@
+"""A signal's labels, apart from its samples."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._labels.time_index import sample_rate_of
+from dspk_dask._types import Array, Signal
+
+
+def unlabelled(value: Any) -> Any:
+    return value.data if isinstance(value, xr.DataArray) else value
+
+
+def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
+    """The samples as `(..., channel, time)`, and what is needed to label a result.
+
+    A signal with one dimension is a single channel. Dimensions that are not called `channel` and
+    `along` are known by their place.
+    """
+    data = unlabelled(x)
+    if not hasattr(data, "ndim") or not hasattr(data, "dtype"):
+        data = np.asarray(data)
+    if data.ndim == 0:
+        raise ValueError(f"x must be a (channel, time) array, not {x!r}")
+    if not isinstance(x, xr.DataArray):
+        return (data[None] if data.ndim == 1 else data), Labels(single=data.ndim == 1)
+
+    others = [dim for dim in x.dims if dim not in ("channel", along)]
+    if along not in x.dims and not others:
+        raise ValueError(f"x has dimensions {x.dims}, and no {along!r} to work along")
+    time = along if along in x.dims else others.pop()
+    channel = "channel" if "channel" in x.dims else others.pop() if others else None
+    dims = (*others, channel, time)
+    order = [x.dims.index(dim) for dim in dims if dim is not None]
+    if order != sorted(order):
+        data = data.transpose(order)
+    labels = Labels(
+        single=channel is None,
+        dims=dims,
+        given_order=x.dims,
+        variables=dict(x.coords.variables),
+        indexes=dict(x.xindexes),
+        attrs=dict(x.attrs),
+        name=x.name,
+    )
+    try:
+        if (rate := sample_rate_of(x, time)) is not None:
+            labels.attrs["sample_rate"] = rate
+    except ValueError as uneven:
+        labels.attrs.pop("sample_rate", None)
+        labels = replace(labels, why_no_rate=str(uneven))
+    return (data[None] if channel is None else data), labels
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Labels a result as its input was. For plain arrays `dims` is empty, and nothing is added."""
+
+    single: bool = False
+    dims: tuple[Hashable, ...] = ()
+    given_order: tuple[Hashable, ...] = ()
+    variables: Mapping[Hashable, xr.Variable] = field(default_factory=dict)
+    indexes: Mapping[Hashable, xr.Index] = field(default_factory=dict)
+    attrs: dict[Hashable, Any] = field(default_factory=dict)
+    name: Hashable = None
+    why_no_rate: str = ""
+
+    @property
+    def units(self) -> str | None:
+        return self.attrs.get("units")
+
+    def of_channels(self, name: Hashable, n_channels: int) -> np.ndarray | None:
+        """A coordinate's value for each channel, if there is such a coordinate."""
+        variable = self.variables.get(name)
+        if variable is None:
+            return None
+        if variable.dims not in ((), self.dims[-2:-1]):
+            raise ValueError(
+                f"the coordinate {name!r} varies along {variable.dims}, but must have one value "
+                "for each channel: process the parts one at a time"
+            )
+        return np.broadcast_to(variable.to_numpy(), n_channels)
+
+    def channel_names(self, n_channels: int) -> np.ndarray:
+        names = self.of_channels(self.dims[-2], n_channels) if self.dims else None
+        return np.arange(n_channels) if names is None else names
+
+    def require_same_channels(self, other: "Labels", n_channels: int, subject: str) -> None:
+        """Refuse to combine by position what the labels show to be different."""
+        if not (self.dims and other.dims):
+            return
+        for ours, theirs in ((self.dims[-2], other.dims[-2]), ("gain",) * 2, ("offset",) * 2):
+            a, b = self.of_channels(ours, n_channels), other.of_channels(theirs, n_channels)
+            if a is not None and b is not None and not np.array_equal(a, b):
+                at = int(np.argmax(a.astype(object) != b.astype(object)))
+                raise ValueError(
+                    f"{subject} differ in {ours!r} at position {at}: {a[at]} and {b[at]}. They "
+                    "must have the same channels, in the same order and calibration"
+                )
+        if self.units and other.units and self.units != other.units:
+            raise ValueError(f"{subject} differ in units: {self.units} and {other.units}")
+
+    def without(self, *names: Hashable) -> Self:
+        return replace(
+            self,
+            variables={key: value for key, value in self.variables.items() if key not in names},
+            indexes={key: value for key, value in self.indexes.items() if key not in names},
+        )
+
+    def without_dim(self, dim: Hashable) -> Self:
+        """Drop every coordinate that varies along `dim`."""
+        return self.without(*(key for key, value in self.variables.items() if dim in value.dims))
+
+    def without_time(self) -> Self:
+        return self.without_dim(self.dims[-1]) if self.dims else self
+
+    def with_attrs(self, **changes: Any) -> Self:
+        """Set attributes; `None` removes one."""
+        merged = {**self.attrs, **changes}.items()
+        attrs = {key: value for key, value in merged if value is not None or key not in changes}
+        return replace(self, attrs=attrs)
+
+    def with_channel_values(self, name: Hashable, values: np.ndarray) -> Self:
+        if not self.dims:
+            return self
+        variable = xr.Variable((), values[0]) if self.single else xr.Variable(self.dims[-2], values)
+        return replace(self, variables={**self.variables, name: variable})
+
+    def signal(self, data: Array) -> Signal:
+        """Label `(..., channel, time)` data, in the input's order of dimensions."""
+        if self.single:
+            data = data[0]
+        dims = [dim for dim in self.dims if dim is not None]
+        if dims != list(self.given_order):
+            data = data.transpose([dims.index(dim) for dim in self.given_order])
+        return self.wrap(data, self.given_order)
+
+    def per_channel(self, data: Array) -> Signal:
+        """Label `(..., channel)` data."""
+        if self.single:
+            return self.without_time().wrap(data[0], ())
+        return self.without_time().wrap(data, self.dims[:-1])
+
+    def channel_pairs(self, data: Array) -> Signal:
+        """Label `(..., channel, channel)` data. The second's coordinates take the suffix `_2`."""
+        labels = self.without_time()
+        if self.single or not self.dims:
+            return labels.wrap(data[0, 0] if self.single else data, ())
+        channel = self.dims[-2]
+        second = {channel: f"{channel}_2"}
+        names = {
+            key: f"{key}_2" for key, value in labels.variables.items() if channel in value.dims
+        }
+        variables, indexes = dict(labels.variables), dict(labels.indexes)
+        renamed: dict[int, xr.Index] = {}  # The levels of a MultiIndex share one index.
+        for key, twin in names.items():
+            value = variables[key]
+            if (index := indexes.get(key)) is None:
+                dims = [second.get(dim, dim) for dim in value.dims]
+                variables[twin] = xr.Variable(dims, value.data, value.attrs)
+            else:
+                indexes[twin] = renamed.setdefault(id(index), index.rename(names, second))
+                variables[twin] = indexes[twin].create_variables()[twin]
+        paired = replace(labels, variables=variables, indexes=indexes)
+        return paired.wrap(data, (*self.dims[:-1], second[channel]))
+
+    def wrap(self, data: Array, dims: tuple[Hashable, ...]) -> Signal:
+        if not self.dims:
+            return data
+        coords = xr.Coordinates(self.variables, self.indexes)
+        wrapped = xr.DataArray(data, coords, dims, attrs=dict(self.attrs))
+        wrapped.name = self.name  # Given to the constructor, None would become the Dask name.
+        return wrapped

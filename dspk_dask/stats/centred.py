@@ -1,0 +1,57 @@
+"""Covariance and correlation between channels."""
+
+from functools import partial
+from typing import Any
+
+from dspk_dask._labels import over_datasets
+from dspk_dask._labels.calibration import to_microvolts
+from dspk_dask._types import Signal
+from dspk_dask.stats import matrices
+from dspk_dask.stats.summary import (
+    accuracy_of,
+    checked_mask,
+    checked_signal,
+    fold_to_matrices,
+    require_samples,
+)
+
+
+@over_datasets
+def covariance(
+    x: Signal, *, ddof: float = 0, where: Any = None, calibrated: bool = False
+) -> Signal:
+    """The float64 `(channel, channel_2)` covariance, in one pass.
+
+    For 8- and 16-bit integers the sums are exact, and the result has the same bits for any
+    chunking, scheduler and device. A NaN spoils only its own channel's row and column.
+
+    Parameters
+    ----------
+    x
+        A `(..., channel, time)` signal.
+    ddof
+        The divisor is `n − ddof`. Note that the default differs from `numpy.cov`'s.
+    where
+        A boolean mask of the samples to use.
+    calibrated
+        Give µV², from the `gain` coordinate.
+    """
+    data, labels = checked_signal(x)
+    ddof, mask = matrices.checked_ddof(ddof), checked_mask(where, data)
+    require_samples(data.shape[-1], ddof)
+    gain = to_microvolts(labels, data.shape[-2])[0] if calibrated else None
+    finish = partial(matrices.covariance_of, ddof=ddof, gain=gain)
+    labels = matrices.covariance_labels(labels, accuracy_of(data.dtype), calibrated=calibrated)
+    return labels.channel_pairs(fold_to_matrices(data, finish, "covariance", mask=mask))
+
+
+@over_datasets
+def correlation(x: Signal, *, where: Any = None) -> Signal:
+    """The `covariance` normalised to a unit diagonal. A constant channel's entries are NaN."""
+    data, labels = checked_signal(x)
+    mask = checked_mask(where, data)
+    require_samples(data.shape[-1])
+    labels = matrices.correlation_labels(labels, accuracy_of(data.dtype))
+    return labels.channel_pairs(
+        fold_to_matrices(data, matrices.correlation_of, "correlation", mask=mask)
+    )

@@ -1,0 +1,68 @@
+"""The matrices that follow from a state, and their labels."""
+
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._backends import beside
+from dspk_dask._labels import Labels
+from dspk_dask._types import Block
+from dspk_dask.stats.states import Sums
+from dspk_dask.stats.summary import require_samples
+
+
+def checked_ddof(ddof: Any) -> float:
+    if not isinstance(ddof, int | float | np.integer | np.floating) or not ddof >= 0:
+        raise ValueError(f"ddof must be a number that is at least 0, not {ddof!r}")
+    return ddof if isinstance(ddof, int) else float(ddof)
+
+
+def covariance_of(state: Sums, ddof: float = 0, gain: np.ndarray | None = None) -> Block:
+    require_samples(state.n, ddof)
+    matrix = state.centred().scatter / float(state.n - ddof)
+    if gain is None:
+        return matrix
+    gain = beside(matrix, gain)
+    return matrix * (gain[:, None] * gain[None, :])
+
+
+def correlation_of(state: Sums) -> Block:
+    """A constant channel has NaN in its row and column."""
+    matrix = covariance_of(state)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        variance = matrix.diagonal()
+        spread = np.sqrt(variance)
+        matrix = (matrix / (spread[:, None] * spread[None, :])).clip(-1.0, 1.0)
+        matrix.reshape(-1)[:: len(matrix) + 1] = variance / variance
+    return matrix
+
+
+def second_moment_of(state: Sums) -> Block:
+    require_samples(state.n)
+    return state.gram() / float(state.n)
+
+
+def _squared(labels: Labels) -> Labels:
+    units = labels.units
+    if units not in (None, "1"):
+        units = f"{units}^2" if str(units).isalpha() else f"({units})^2"
+    return labels.without("offset").with_attrs(units=units)
+
+
+def covariance_labels(labels: Labels, accuracy: float, *, calibrated: bool = False) -> Labels:
+    """In counts², `gain × gain_2` still converts to µV²."""
+    if calibrated:
+        labels = labels.without("gain").with_attrs(units="uV")
+    return _squared(labels).with_attrs(accuracy=accuracy)
+
+
+def correlation_labels(labels: Labels, accuracy: float) -> Labels:
+    return labels.without("gain", "offset").with_attrs(units="1", accuracy=accuracy)
+
+
+def uncentred_labels(labels: Labels, accuracy: float) -> Labels:
+    """Beside an offset, the gain no longer converts an uncentred product."""
+    offset = labels.variables.get("offset")
+    if offset is not None and offset.to_numpy().any():
+        labels = labels.without("gain")
+    return _squared(labels).with_attrs(accuracy=accuracy)

@@ -1,0 +1,170 @@
+"""One pass over a signal: each block becomes a state, and the merged state a matrix."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_of, beside, empty_like_blocks, on_host
+from dspk_dask._labels import Labels, unlabelled, unwrap_signal
+from dspk_dask._limits import require_few_channels, require_fits_memory
+from dspk_dask._types import Array, Block, Signal, is_narrow_integer
+from dspk_dask.stats.states import Batch, ExactSums, FloatSums, Sums
+from dspk_dask.stats.wide import Wide
+
+# Bounds the temporaries for a huge block, and keeps a piece's integer sums inside int64.
+_PIECE_ELEMENTS = 2**28
+
+
+def accuracy_of(dtype: np.dtype) -> float:
+    """How closely the covariance of such data is known, relative to `sqrt(cᵢᵢ · cⱼⱼ)`."""
+    if is_narrow_integer(dtype):
+        return 1e-14
+    return 1e-6 if dtype.kind == "f" and dtype.itemsize <= 4 else 1e-12
+
+
+def checked_signal(x: Signal) -> tuple[Array, Labels]:
+    """A signal whose channel × channel matrix can be formed."""
+    data, labels = unwrap_signal(x)
+    data = _graph.as_array(data, "x")
+    if _graph.known_length(data, -2, "a channel × channel matrix") == 0:
+        raise ValueError(f"x has no channels: its shape is {data.shape}")
+    require_few_channels(data.shape)
+    return data, labels
+
+
+def checked_mask(where: Any, x: Array) -> Array | None:
+    if where is None:
+        return None
+    mask = _graph.as_array(unlabelled(where), "where")
+    if mask.dtype != bool:
+        raise TypeError(f"where must be a boolean mask over the samples, not {mask.dtype} values")
+    if mask.ndim != 1 or abs(mask.shape[0] - x.shape[-1]) > 0:  # An unknown size passes.
+        raise ValueError(
+            f"where has shape {mask.shape}; it needs one value for each of {x.shape[-1]} samples"
+        )
+    return mask
+
+
+def require_samples(count: float, ddof: float = 0) -> None:
+    """`count` may be NaN, for a lazy array of unknown length, which is checked when computed."""
+    if count == 0:
+        raise ValueError("there are no samples: x is empty, or where selects none")
+    if count <= ddof:
+        raise ValueError(f"ddof={ddof} needs more than {ddof} samples, but there are only {count}")
+
+
+def summarize_signal(block: Block) -> Sums:
+    """The state of one `(channel, time)` block."""
+    backend = backend_of(block)
+    n_channels, n = block.shape
+    exact = is_narrow_integer(block.dtype)
+    if n == 0:
+        sums = backend.xp.zeros(n_channels, np.int64)
+        products = backend.xp.zeros((n_channels, n_channels), np.int64)
+        empty = ExactSums(0, Wide(sums), Wide(products))
+        return empty if exact else empty.centred()
+    if not block.dtype.isnative:
+        block = block.astype(block.dtype.newbyteorder("="))
+    if exact:
+        return ExactSums(n, *map(Wide, backend.integer_sums(block)))
+    shift, sums, products = backend.centred_sums(block)
+    return FloatSums.about(shift, n, sums, products)
+
+
+def summarize(
+    block: Block, mask: Block | None = None, *, prepare: Callable[[Block], Block] | None = None
+) -> Batch:
+    """The states of a `(..., channel, time)` block, over the samples in `mask`."""
+    if mask is not None and len(mask) != block.shape[-1]:
+        raise ValueError("where and x are chunked differently: call compute_chunk_sizes() on both")
+    step = max(_PIECE_ELEMENTS // block.shape[-2], 1)
+
+    def of_piece(signal: Block, start: int) -> Sums:
+        piece = signal[:, start : start + step]
+        if mask is not None:
+            piece = _selected(piece, mask[start : start + step])
+        return summarize_signal(prepare(piece) if prepare else piece)
+
+    def of_signal(signal: Block) -> Sums:
+        states = (of_piece(signal, start) for start in range(0, max(signal.shape[1], 1), step))
+        return reduce(lambda earlier, later: earlier.merge(later), states)
+
+    batch_shape = block.shape[:-2]
+    return Batch(batch_shape, tuple(of_signal(block[item]) for item in np.ndindex(batch_shape)))
+
+
+def _selected(piece: Block, mask: Block) -> Block:
+    kept = np.flatnonzero(mask)
+    if len(kept) == len(mask):
+        return piece
+    kept = beside(piece, kept)
+    interleaved = abs(piece.strides[0]) < abs(piece.strides[1])
+    return piece.T[kept].T if interleaved else piece.take(kept, axis=1)
+
+
+def fold_to_matrices(
+    x: Array,
+    finish: Callable[[Sums], Block],
+    name: str,
+    *,
+    mask: Array | None = None,
+    dtype: type = np.float64,
+    prepare: Callable[[Block], Block] | None = None,
+) -> Array:
+    """`finish(state)` for each signal of `x`, as a `(..., channel, channel)` array of x's kind."""
+    matrix_shape = (x.shape[-2], x.shape[-2])
+    if not _graph.is_lazy(x):
+        require_fits_memory((*x.shape[:-2], *matrix_shape), np.dtype(dtype))
+    meta = empty_like_blocks(x, dtype, x.ndim)
+    stack = partial(_stack, finish, meta, matrix_shape)
+    return _fold(partial(summarize, prepare=prepare), stack, x, mask, name, matrix_shape, meta)
+
+
+def compute_states(x: Array, mask: Array | None) -> Batch:
+    """The merged states of `x`, on the host."""
+    meta = np.empty((0,) * x.ndim, object)
+    states = _fold(summarize, _as_objects, x, mask, "moments", (1, 1), meta)
+    (states,) = _graph.compute(states, label="Moments")
+    return Batch(states.shape[:-2], tuple(states.flat))
+
+
+def _fold(
+    summarize_block: Callable[..., Batch],
+    finish: Callable[[Batch], Block],
+    x: Array,
+    mask: Array | None,
+    name: str,
+    core_shape: tuple[int, int],
+    meta: Block,
+) -> Array:
+    n_signals = math.prod(getattr(x, "chunksize", x.shape)[:-2])
+    return _graph.fold(
+        summarize_block,
+        finish,
+        x,
+        {} if mask is None else {"where": mask},
+        name=name,
+        core_shape=core_shape,
+        meta=meta,
+        state_bytes=8 * x.shape[-2] ** 2 * (1 if math.isnan(n_signals) else n_signals),
+    )
+
+
+def _stack(
+    finish: Callable[[Sums], Block], meta: Block, matrix_shape: tuple[int, int], batch: Batch
+) -> Block:
+    if not batch.shape:
+        return finish(batch.states[0])
+    matrices = backend_of(meta).xp.empty((*batch.shape, *matrix_shape), meta.dtype)
+    for item, state in zip(np.ndindex(batch.shape), batch.states, strict=True):
+        matrices[item] = finish(state)
+    return matrices
+
+
+def _as_objects(batch: Batch) -> np.ndarray:
+    states = (state.moved(on_host) for state in batch.states)
+    return np.fromiter(states, object, len(batch.states)).reshape(*batch.shape, 1, 1)
