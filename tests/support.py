@@ -1,9 +1,14 @@
 """Helpers that many tests share."""
 
 import os
+import threading
+import weakref
 
 import dask
+import dask.array as da
+import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 
 def unavailable(reason):
@@ -20,3 +25,40 @@ def nothing_computes():
         raise AssertionError("a lazy function computed")
 
     return dask.config.set(scheduler=refuse)
+
+
+class Tracked:
+    """An array's blocks as separate tasks, with counts of how many were made and alive at once.
+
+    Compute with `scheduler="sync"` or threads. A block is alive while it, or a view of it, is.
+    """
+
+    def __init__(self, values, chunks):
+        self.reads = self.alive = self.peak = 0
+        self._values, self._lock = values, threading.RLock()
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
+        meta = np.empty((0,) * values.ndim, values.dtype)
+        self.array = da.from_array(self, chunks, name=False, meta=meta, inline_array=True)
+
+    def __getitem__(self, index):
+        block = self._values[index].copy(order="K")
+        if block.size:
+            with self._lock:
+                self.reads, self.alive = self.reads + 1, self.alive + 1
+                self.peak = max(self.peak, self.alive)
+            weakref.finalize(block, self._forget)
+        return block
+
+    def _forget(self):
+        with self._lock:
+            self.alive -= 1
+
+
+@st.composite
+def chunkings(draw, shape, most=4):
+    """Ragged chunks for each axis, empty ones included."""
+    chunks = []
+    for length in shape:
+        cuts = sorted(draw(st.lists(st.integers(0, length), max_size=most - 1)))
+        chunks.append(tuple(np.diff([0, *cuts, length]).tolist()))
+    return tuple(chunks)

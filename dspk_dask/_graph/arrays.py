@@ -43,16 +43,18 @@ def known_length(x: Array, axis: int, needed_by: str) -> int:
 
 
 def with_whole_axis(x: da.Array, axis: int) -> da.Array:
-    """One chunk along `axis`, with the last axis cut finer where blocks would grow too large."""
+    """One chunk along `axis`, with another axis cut finer where blocks would grow too large."""
+    axis %= x.ndim
     if x.numblocks[axis] == 1:
         return x
-    wanted: dict[int, Any] = {axis % x.ndim: -1}
-    across = [x.shape[k] if k in wanted else max(x.chunks[k]) for k in range(x.ndim - 1)]
-    sample_bytes = math.prod(across) * x.dtype.itemsize
-    if max(x.chunks[-1]) * sample_bytes > 4 * BLOCK_BYTES:  # False for unknown sizes
-        step = samples_per_block(sample_bytes)
-        wanted[x.ndim - 1] = tuple(
-            min(step, size - start) for size in x.chunks[-1] for start in range(0, size, step)
+    wanted: dict[int, Any] = {axis: -1}
+    cut = x.ndim - 1 if axis < x.ndim - 1 else 0
+    across = [x.shape[k] if k == axis else max(x.chunks[k]) for k in range(x.ndim) if k != cut]
+    item_bytes = math.prod(across) * x.dtype.itemsize
+    if cut != axis and max(x.chunks[cut]) * item_bytes > 4 * BLOCK_BYTES:  # False if unknown
+        step = samples_per_block(item_bytes) if cut else max(BLOCK_BYTES // item_bytes, 1)
+        wanted[cut] = tuple(
+            min(step, size - start) for size in x.chunks[cut] for start in range(0, size, step)
         )
     return x.rechunk(wanted, method="tasks")  # P2P cannot move device arrays.
 

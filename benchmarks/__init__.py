@@ -1,0 +1,1 @@
+"""Side-by-side timings against the targets. Run them with `python -m benchmarks`."""

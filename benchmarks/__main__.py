@@ -1,0 +1,37 @@
+"""Print the table of timings: `python -m benchmarks [--gpu] [SUITE...]`."""
+
+import argparse
+import importlib
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import HEADER
+
+
+def suite_names() -> list[str]:
+    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+    return [file.stem for file in files if "\ndef run(" in file.read_text("utf-8")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(suite_names()))
+    parser.add_argument("--gpu", action="store_true", help="run the GPU suites, not the CPU ones")
+    parser.add_argument("--folder", help="where to write the files (default: a temporary folder)")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(suite_names()):
+        parser.error(f"no suite is called {', '.join(sorted(unknown))}")
+    default = [name for name in suite_names() if name.startswith("gpu_") == options.gpu]
+
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in options.suites or default:
+        print(f"\n### {name}\n\n{HEADER}", flush=True)
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            for line in importlib.import_module(f"benchmarks.{name}").run(Path(folder)):
+                print(line.as_row(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""From a file to its covariance."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+import dspk_dask as dk
+from benchmarks.harness import Line, race
+from benchmarks.memory import flat_memory
+from benchmarks.recordings import noise_file
+
+SAMPLES = 600_000
+
+_PEAK_MEMORY = """
+import sys, dspk_dask as dk
+dk.covariance(dk.open_recording(sys.argv[1], n_channels=384, sample_rate=30_000)).compute()
+"""
+
+
+def run(folder: Path) -> Iterator[Line]:
+    path = folder / "noise.bin"
+    targets = {"dask.array.cov": 5, "numpy.cov": 3, "ssyrk in memory": 1.2}
+    yield from _compare(path, 384, np.int16, 30, targets)
+    yield from _compare(path, 384, np.int16, 500, {"dask.array.cov": 4})
+    yield from _compare(path, 384, np.int16, 20_000, {"dask.array.cov": 2})
+    yield from _compare(path, 384, np.float32, 30, {"dask.array.cov": 2.5})
+    yield from _compare(path, 64, np.int16, 30, {"numpy.cov": 7})
+    yield from _compare(path, 4, np.int16, 30, {"numpy.cov": 7})
+    yield from _compare(path, 4, np.int16, 30, {"numpy.cov": 7}, SAMPLES * 96)
+
+    short, long = noise_file(path, SAMPLES, 384), noise_file(folder / "long.bin", 10 * SAMPLES, 384)
+    memory = flat_memory("covariance, 6,000,000 × 384", _PEAK_MEMORY, short, long)
+    yield memory
+    yield memory._replace(against="1 GB", theirs=1000, target=1)
+
+
+def _compare(
+    path: Path,
+    n_channels: int,
+    dtype: type,
+    spread: float,
+    targets: Mapping[str, float],
+    n_samples: int = SAMPLES,
+) -> Iterator[Line]:
+    noise_file(path, n_samples, n_channels, dtype, spread)
+
+    def opened() -> Any:
+        return dk.open_recording(path, n_channels=n_channels, sample_rate=30_000, dtype=dtype)
+
+    def read() -> np.ndarray:
+        return np.fromfile(path, dtype).reshape(n_samples, n_channels).T
+
+    peers = {
+        "dask.array.cov": lambda: da.cov(opened().data, ddof=0).compute(),
+        "numpy.cov": lambda: np.cov(read(), ddof=0),
+    }
+    if "ssyrk in memory" in targets:
+        centred = read().astype(np.float32)
+        centred -= centred.mean(axis=1, keepdims=True, dtype=np.float64)
+        peers["ssyrk in memory"] = lambda: centred @ centred.T / n_samples  # NumPy calls syrk
+
+    def agree(results: Mapping[str, Any]) -> None:
+        for result in results.values():
+            np.testing.assert_allclose(result, results["ours"], atol=1e-4 * spread**2, rtol=0)
+
+    ours = {"ours": lambda: dk.covariance(opened()).to_numpy()}
+    times = race(ours | {name: peers[name] for name in targets}, agree)
+    loudness = "full scale" if spread > 10_000 else f"SD {spread}"
+    job = f"covariance, {n_samples:,} × {n_channels} {np.dtype(dtype)}, {loudness}"
+    for name, target in targets.items():
+        yield Line(job, name, times["ours"], times[name], target)

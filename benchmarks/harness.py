@@ -1,0 +1,73 @@
+"""Timing contenders in one run, and the lines that report them.
+
+A suite is a module of this package with `run(folder) -> Iterator[Line]`. Those whose names start
+with `gpu_` need a GPU.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+REPEATS = 3
+
+
+class Line(NamedTuple):
+    job: str
+    against: str
+    ours: float
+    theirs: float
+    target: float | None = None
+    """The least `theirs / ours`; with `at_most`, the largest `ours / theirs`."""
+    at_most: bool = False
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs if self.at_most else self.theirs / self.ours
+
+    @property
+    def is_met(self) -> bool:
+        if self.target is None:
+            return True
+        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+
+    def as_row(self) -> str:
+        target = "" if self.target is None else f"{'≤' if self.at_most else '≥'} {self.target:g}×"
+        ratio = f"{self.ratio:.2f}×" + (" as much" if self.at_most else " faster")
+        cells = [self.job, self.against, self._shown(self.ours), self._shown(self.theirs), ratio]
+        return f"| {' | '.join(cells)} | {target}{'' if self.is_met else ' **missed**'} |"
+
+    def _shown(self, value: float) -> str:
+        if self.unit == "s" and value < 1:
+            return f"{value * 1e3:.3g} ms"
+        return f"{value:.3g} {self.unit}" if value < 1000 else f"{value:,.0f} {self.unit}"
+
+
+HEADER = "| job | against | ours | theirs | ratio | target |\n|---|---|---|---|---|---|"
+
+
+def race(
+    contenders: Mapping[str, Callable[[], Any]],
+    agree: Callable[[Mapping[str, Any]], object],
+    *,
+    repeats: int = REPEATS,
+) -> dict[str, float]:
+    """Each contender's best time, interleaved, after a warm-up whose answers `agree` checks."""
+    agree({name: contender() for name, contender in contenders.items()})
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(repeats):
+        for name, contender in contenders.items():
+            _let_blas_threads_sleep()
+            start = time.perf_counter()
+            contender()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def _let_blas_threads_sleep() -> None:
+    """BLAS and OpenMP threads spin after a call, which would slow whoever runs next."""
+    for _ in range(30):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return

@@ -1,0 +1,75 @@
+"""SIMD values for Numba kernels, in target-independent LLVM IR. All of our IR is here.
+
+A vector has any element type and lane count; LLVM maps it to the registers that the CPU has.
+Vectors take `+ - * / & | ^ << >>` with a like vector or a scalar on the right, and integers wrap.
+Comparisons give a mask, for `select`, `bits`, `count`, `convert`, `&` and `|`. Memory is reached
+through `pointer(array)`, which checks nothing and does not keep the array alive: the caller must
+own it. `minimum`, `maximum`, `smallest` and `largest` skip NaN.
+
+Numba's cache does not notice edits here: delete the backend's `__pycache__` folders afterwards.
+"""
+
+from dspk_dask._backends.cpu.vectors import operators  # noqa: F401
+from dspk_dask._backends.cpu.vectors.arithmetic import (
+    absolute,
+    convert,
+    floor,
+    maximum,
+    minimum,
+    multiply_pairs,
+    reinterpret,
+    rint,
+    saturating_subtract,
+    select,
+    sqrt,
+)
+from dspk_dask._backends.cpu.vectors.core import NATIVE_BYTES
+from dspk_dask._backends.cpu.vectors.lanes import (
+    bits,
+    concatenate,
+    count,
+    interleave,
+    iota,
+    lane,
+    largest,
+    part,
+    repeat,
+    shuffler,
+    smallest,
+    splat,
+    total,
+)
+from dspk_dask._backends.cpu.vectors.memory import advance, load, pointer, prefetch, store
+
+__all__ = [
+    "NATIVE_BYTES",
+    "absolute",
+    "advance",
+    "bits",
+    "concatenate",
+    "convert",
+    "count",
+    "floor",
+    "interleave",
+    "iota",
+    "lane",
+    "largest",
+    "load",
+    "maximum",
+    "minimum",
+    "multiply_pairs",
+    "part",
+    "pointer",
+    "prefetch",
+    "reinterpret",
+    "repeat",
+    "rint",
+    "saturating_subtract",
+    "select",
+    "shuffler",
+    "smallest",
+    "splat",
+    "sqrt",
+    "store",
+    "total",
+]

@@ -1,0 +1,91 @@
+"""Conversions and functions of each lane."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from dspk_dask._backends.cpu.vectors.core import Vector, as_vector, emit_call, emit_shuffle
+
+
+@intrinsic
+def convert(_: Any, vector: Any, element: Any) -> Any:
+    """Each lane as another type, given as `np.int32` or as `array.dtype`."""
+    result = Vector(element.dtype, vector.lanes)
+    widen = result.element.bitwidth > getattr(vector.element, "bitwidth", 1)
+    if result.kind == 0:
+        instruction = ("fpext" if widen else "fptrunc", "sitofp", "uitofp")[vector.kind]
+    else:
+        instruction = ("fptosi", *(("sext", "zext") if widen else ("trunc", "trunc")))[vector.kind]
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(args[0], context.get_value_type(result))
+
+    return result(vector, element), emit
+
+
+@intrinsic
+def reinterpret(_: Any, vector: Any, element: Any) -> Any:
+    """The same bits as lanes of another type."""
+    result = Vector(element.dtype, vector.lanes * vector.element.bitwidth // element.dtype.bitwidth)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, element), emit
+
+
+@intrinsic
+def multiply_pairs(_: Any, a: Any, b: Any) -> Any:
+    """`a[2i]·b[2i] + a[2i+1]·b[2i+1]` in int32, for int16 lanes: one instruction on x86."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), a.lanes)
+        products = builder.mul(*(builder.sext(operand, wide) for operand in args))
+        even, odd = (
+            emit_shuffle(builder, products, products, range(k, a.lanes, 2)) for k in (0, 1)
+        )
+        return builder.add(even, odd)
+
+    return Vector(types.int32, a.lanes // 2)(a, a), emit
+
+
+@intrinsic
+def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        rest = as_vector(context, builder, args[2], otherwise, chosen)
+        return builder.select(args[0], args[1], rest)
+
+    return chosen(mask, chosen, otherwise), emit
+
+
+def _lanewise(*names: str | None) -> Any:
+    """An LLVM intrinsic of two vectors, by its float, signed and unsigned names."""
+
+    def typed(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            right = as_vector(context, builder, args[1], b, a)
+            return emit_call(builder, str(names[a.kind]), args[0].type, args[0], right)
+
+        return a(a, b), emit
+
+    return intrinsic(typed)
+
+
+minimum = _lanewise("minnum", "smin", "umin")
+maximum = _lanewise("maxnum", "smax", "umax")
+saturating_subtract = _lanewise(None, "ssub.sat", "usub.sat")
+
+
+def _of_floats(name: str) -> Any:
+    def typed(_: Any, a: Any) -> Any:
+        return a(a), lambda _, builder, __, args: emit_call(builder, name, args[0].type, args[0])
+
+    return intrinsic(typed)
+
+
+absolute = _of_floats("fabs")
+sqrt = _of_floats("sqrt")
+floor = _of_floats("floor")
+rint = _of_floats("rint")
