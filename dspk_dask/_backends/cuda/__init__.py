@@ -1,0 +1,10 @@
+"""The CUDA backend: the kernels in `kernels/` and cuBLAS, through CuPy.
+
+Importing it raises a `DeviceError` unless this process can use a GPU.
+"""
+
+from dspk_dask._backends.cuda.device import cupy as xp
+from dspk_dask._backends.cuda.sums import centred_sums, integer_sums
+from dspk_dask._backends.cuda.transfer import download, staging, upload
+
+__all__ = ["centred_sums", "download", "integer_sums", "staging", "upload", "xp"]

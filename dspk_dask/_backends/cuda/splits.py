@@ -1,0 +1,51 @@
+"""How a block is cut: into slabs that bound the workspace, splits, and the tiles of `tile.cuh`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dspk_dask._backends.cuda import tuning
+from dspk_dask._backends.cuda.catalogue.sums import SAMPLE_PADDING, SPLIT_SAMPLES
+from dspk_dask._backends.cuda.launch import MAX_GRID, blocks_for
+from dspk_dask._types import Block
+
+
+class Tiling(NamedTuple):
+    grid: tuple[int, int, int]
+    threads: tuple[int, int]
+
+
+class Slab(NamedTuple):
+    """Consecutive splits that are multiplied in one batch. The last may be short."""
+
+    signal: Block
+    splits: int
+    tiling: Tiling
+
+
+def padded(size: int, multiple: int) -> int:
+    return blocks_for(size, multiple) * multiple
+
+
+def split_length(block: Block) -> int:
+    return min(SPLIT_SAMPLES, padded(block.shape[1], SAMPLE_PADDING))
+
+
+def tiling_of(channels: int, samples: int, splits: int = 1) -> Tiling:
+    """The launch shape that covers `splits` stretches of `samples`."""
+    rows = min(tuning.MAX_TILE_ROWS, 1 << (channels - 1).bit_length())
+    lanes = tuning.THREADS // rows
+    along_time = blocks_for(samples, lanes * tuning.SAMPLES_PER_THREAD)
+    return Tiling((along_time, blocks_for(channels, rows), splits), (rows, lanes))
+
+
+def splits_per_slab(block: Block, bytes_per_split: int) -> int:
+    needed = blocks_for(block.shape[1], split_length(block))
+    return max(1, min(needed, tuning.WORKSPACE_BYTES // bytes_per_split, MAX_GRID[2]))
+
+
+def slabs_of(block: Block, most_splits: int) -> Iterator[Slab]:
+    length = split_length(block)
+    for start in range(0, block.shape[1], most_splits * length):
+        signal = block[:, start : start + most_splits * length]
+        splits = blocks_for(signal.shape[1], length)
+        yield Slab(signal, splits, tiling_of(block.shape[0], length, splits))
