@@ -2,5 +2,7 @@
 
 from dspk_dask.io.arrays import as_recording
 from dspk_dask.io.opening import list_streams, open_recording
+from dspk_dask.io.saving import save_recording
+from dspk_dask.io.simulation import simulate
 
-__all__ = ["as_recording", "list_streams", "open_recording"]
+__all__ = ["as_recording", "list_streams", "open_recording", "save_recording", "simulate"]

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+import xarray as xr
 
 Layout = Literal["interleaved", "planar"]
+StreamKind = Literal["neural", "lf", "auxiliary"]
+"""In order of preference: of several streams, the only one of the best kind is meant."""
 
 
 class Samples(Protocol):
@@ -37,15 +40,18 @@ class Description:
     """One stream of one segment."""
 
     samples: Samples
-    sample_rate: float
+    sample_rate: float | None
     rows: np.ndarray
     """The stored row of each channel."""
-    labels: Mapping[str, np.ndarray] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
     """One value for each channel: `channel`, `gain`, `offset`, `x`, `y`, `shank` and so on."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
     """`units` is `"count"` for integers and `"1"` for floats, unless it is given here."""
     clock: tuple[float, int, int] | None = None
     """For a saved slice: the original rate, and the first sample and the step at that rate."""
+    other_coords: Mapping[str, xr.Variable] = field(default_factory=dict)
+    """Saved coordinates that are scalars, or run along time."""
+    name: str | None = None
 
     def select(self, channels: np.ndarray) -> Self:
         labels = {name: values[channels] for name, values in self.labels.items()}
@@ -58,7 +64,6 @@ class Stream:
 
     name: str
     describe: Callable[[], Description]
-    kind: Literal["neural", "lf", "auxiliary"] = "neural"
-    """Without `stream=`, the only stream of the first of these kinds is taken."""
+    kind: StreamKind = "neural"
     segment: int = 0
     segment_name: str = ""

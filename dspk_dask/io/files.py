@@ -1,18 +1,20 @@
 """Checked access to files: samples that must not change, and headers that must be small."""
 
 import codecs
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask._limits import MAX_HEADER_BYTES
+from dspk_dask._limits import MAX_HEADER_BYTES, MAX_HEADER_DEPTH
 
 
 @contextmanager
@@ -22,6 +24,22 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RecordingError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a damaged file provokes, here or in a library, into an error that names it."""
+    try:
+        yield
+    except (RecordingError, ImportError, Warning):
+        raise
+    except Exception as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, RecursionError):
+            cause = f"it is nested more than {MAX_HEADER_DEPTH} deep"
+        raise RecordingError(
+            f"{path} cannot be read as {kind}: {cause or type(error).__name__:.400}"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -82,7 +100,32 @@ def read_header(path: Path) -> str:
         return content.decode("cp1252", errors="replace")
 
 
+def read_json(path: Path) -> Any:
+    with parsing(path, "JSON"):
+        content = json.loads(read_header(path))
+    level = [content]
+    for _ in range(MAX_HEADER_DEPTH + 1):
+        level = [each for each in level if isinstance(each, dict | list)]
+        if not level:
+            return content
+        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+    raise RecordingError(f"{path} is nested more than {MAX_HEADER_DEPTH} deep, which no header is")
+
+
 def sibling(path: Path, suffix: str) -> Path:
     """The file of the same name with another extension, in either case."""
     lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
     return upper if not lower.exists() and upper.exists() else lower
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Every file at any depth, except hidden ones (such as macOS's `._` copies) and Zarr chunks."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not (name[0] == "." or name.endswith(".zarr"))]
+        yield from (Path(parent, name) for name in names if name[0] != ".")
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts `t2` before `t10`."""
+    parts = re.split(r"(\d+)", str(name))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

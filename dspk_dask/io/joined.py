@@ -54,7 +54,7 @@ def join(paths: Sequence[Path], descriptions: Sequence[Description]) -> Descript
                 )
     parts = tuple(description.samples for description in descriptions)
     edges = tuple(accumulate((part.shape[1] for part in parts), initial=0))
-    return replace(first, samples=JoinedSamples(parts, edges), clock=None)
+    return replace(first, samples=JoinedSamples(parts, edges), clock=None, other_coords={})
 
 
 def _traits(description: Description) -> dict[str, object]:
@@ -66,5 +66,8 @@ def _traits(description: Description) -> dict[str, object]:
         "layout": description.samples.layout,
         "stored columns": description.samples.shape[0],
         "column order": description.rows.tolist(),
-        **{f"the label {name!r}": values.tolist() for name, values in description.labels.items()},
+        **{
+            f"the label {name!r}": np.asarray(values).tolist()
+            for name, values in description.labels.items()
+        },
     }

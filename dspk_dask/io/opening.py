@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dspk_dask._errors import RecordingError
+from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask._types import Device
-from dspk_dask.io import binary
 from dspk_dask.io.arguments import positive_number, sample_type, whole_number
 from dspk_dask.io.choice import choose
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import reading
-from dspk_dask.io.formats import FORMATS, HEADERLESS, format_of
+from dspk_dask.io.formats import FORMATS, HEADERLESS, binary, format_of
 from dspk_dask.io.joined import join
 from dspk_dask.io.probes import POSITION_LABELS, sites_of
 from dspk_dask.io.reader import to_recording
+from dspk_dask.io.staging import restore_interrupted
 
 PathLike = str | os.PathLike[str]
 
@@ -76,6 +76,9 @@ def open_recording(
     for each in paths:
         name, streams = _streams(each, format, stated)
         descriptions.append(choose(each, streams, stream, segment).describe())
+        if sample_rate is not None and descriptions[-1].sample_rate is None:
+            rate = positive_number(sample_rate, "sample_rate")
+            descriptions[-1] = replace(descriptions[-1], sample_rate=rate)
         if name != HEADERLESS:
             _require_agreement(each, descriptions[-1], stated)
     description = join(paths, descriptions)
@@ -87,10 +90,17 @@ def open_recording(
 
 
 def list_streams(path: PathLike, *, format: str | None = None) -> pd.DataFrame:
-    """A table with a row for each `stream` and `segment` that `open_recording` can choose."""
-    rows = []
+    """A table with a row for each `stream` and `segment` that `open_recording` can choose.
+
+    A stream that cannot be opened is left out with a warning, unless no other is left.
+    """
+    rows, faults = [], []
     for stream in _streams(Path(path).expanduser(), format, {})[1]:
-        description = stream.describe()
+        try:
+            description = stream.describe()
+        except RecordingError as fault:
+            faults.append(fault)
+            continue
         n_samples = description.samples.shape[1]
         rows.append(
             {
@@ -101,10 +111,14 @@ def list_streams(path: PathLike, *, format: str | None = None) -> pd.DataFrame:
                 "n_channels": len(description.rows),
                 "n_samples": n_samples,
                 "sample_rate": description.sample_rate,
-                "seconds": n_samples / description.sample_rate,
+                "seconds": n_samples / (description.sample_rate or np.nan),
                 "dtype": description.samples.dtype.name,
             }
         )
+    if faults and not rows:
+        raise faults[0]
+    for message in dict.fromkeys(map(str, faults)):
+        warn_about_data(f"a stream is left out: {message}")
     return pd.DataFrame(rows)
 
 
@@ -124,6 +138,8 @@ def _paths(path: Any) -> list[Path]:
 
 def _streams(path: Path, format: str | None, stated: Mapping[str, Any]) -> tuple[str, list[Stream]]:
     with reading(path):
+        if not path.exists():
+            restore_interrupted(path)
         name = format_of(path, format)
         if name == HEADERLESS:
             path.stat()
@@ -132,7 +148,7 @@ def _streams(path: Path, format: str | None, stated: Mapping[str, Any]) -> tuple
 
 
 def _require_agreement(path: Path, description: Description, stated: Mapping[str, Any]) -> None:
-    samples, rate = description.samples, description.sample_rate
+    samples, rate = description.samples, description.sample_rate or np.nan
     for name, value in stated.items():
         found: object
         if name == "n_channels":

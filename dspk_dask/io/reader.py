@@ -68,18 +68,23 @@ def lazy_samples(samples: Samples, rows: np.ndarray, chunks: Any, device: str) -
 def labelled(
     data: Array,
     sample_rate: float | None,
-    labels: Mapping[str, np.ndarray],
+    labels: Mapping[str, Any],
     attrs: Mapping[str, Any],
     clock: tuple[float, int, int] | None = None,
 ) -> xr.DataArray:
     """A recording around `(channel, time)` data."""
     n_channels, n_samples = data.shape
     attrs = {"units": "1" if data.dtype.kind == "f" else "count", **attrs}
-    labels = {"channel": np.arange(n_channels), **labels}
-    coords = xr.Coordinates({name: ("channel", values) for name, values in labels.items()})
+    coords = xr.Coordinates(
+        {
+            name: values if isinstance(values, xr.Variable) else ("channel", values)
+            for name, values in {"channel": np.arange(n_channels), **labels}.items()
+        }
+    )
     variables, indexes = dict(coords.variables), dict(coords.xindexes)
     if sample_rate is not None:
         attrs["sample_rate"] = sample_rate
+    if sample_rate is not None and "time" not in variables:
         rate, first, step = clock or (sample_rate, 0, 1)
         time = time_coordinates(n_samples, rate, first=first, step=step)
         variables.update(time.variables)
@@ -91,6 +96,9 @@ def labelled(
 
 def to_recording(description: Description, chunks: Any, device: str) -> xr.DataArray:
     data = lazy_samples(description.samples, description.rows, chunks, device)
-    return labelled(
-        data, description.sample_rate, description.labels, description.attrs, description.clock
+    labels = {**description.labels, **description.other_coords}
+    recording = labelled(
+        data, description.sample_rate, labels, description.attrs, description.clock
     )
+    recording.name = description.name
+    return recording

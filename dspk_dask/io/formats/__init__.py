@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dspk_dask.io.description import Stream
+from dspk_dask.io.formats import sidecar, spikeglx, zarr_store
 
 
 class Format(Protocol):
@@ -17,7 +18,7 @@ class Format(Protocol):
 
 
 # The first that recognises a path reads it. A file that none recognises is headerless.
-FORMATS: dict[str, Format] = {}
+FORMATS: dict[str, Format] = {"saved": sidecar, "zarr": zarr_store, "spikeglx": spikeglx}
 HEADERLESS = "binary"
 
 

@@ -1,0 +1,119 @@
+"""The streams in the columns of one `.bin` file."""
+
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dspk_dask.io.description import Description, Stream, StreamKind
+from dspk_dask.io.formats.spikeglx.meta import Meta
+from dspk_dask.io.formats.spikeglx.neuropixels import probe_labels
+from dspk_dask.io.tables import interleaved
+
+STORED = np.dtype("<i2")
+
+
+class Hardware(NamedTuple):
+    prefix: str
+    """Of keys such as `imSampRate`."""
+    counts: str
+    """The end of the keys that count acquired (`acq`) and saved (`sns`) channels."""
+    types: tuple[str, ...]
+    """The channel types, in stored order."""
+
+
+HARDWARE = {
+    "imec": Hardware("im", "ApLfSy", ("AP", "LF", "SY")),
+    "nidq": Hardware("ni", "MnMaXaDw", ("MN", "MA", "XA", "XD")),
+    "obx": Hardware("ob", "XaDwSy", ("XA", "XD", "SY")),
+}
+
+
+class Columns(NamedTuple):
+    """The saved channels of one type."""
+
+    type: str
+    rows: np.ndarray
+    channels: np.ndarray
+    """As acquired, counted from 0 within the type."""
+
+
+def streams_in(data: Path, meta: Meta, device: str | None) -> list[Stream]:
+    """`device` is the file name's word for the hardware, such as `imec0`."""
+    family = _family(meta)
+    hardware = HARDWARE[family]
+    saved = {columns.type: columns for columns in _saved_columns(meta, hardware)}
+    device = device or family
+    main = device if family != "imec" else f"{device}.ap" if "AP" in saved else f"{device}.lf"
+    plan: list[tuple[str, StreamKind, tuple[str, ...]]] = [
+        (main, "neural", ("AP", "MN")),
+        (f"{device}.lf", "lf", ("LF",)),
+        (f"{main}-analog" if "MN" in saved else main, "auxiliary", ("MA", "XA")),
+        (f"{main}-digital", "auxiliary", ("XD",)),
+        (f"{main}-sync", "auxiliary", ("SY",)),
+    ]
+    return [
+        Stream(name, partial(_describe, data, meta, hardware, groups), kind)
+        for name, kind, types in plan
+        if (groups := [saved[each] for each in types if each in saved])
+    ]
+
+
+def _family(meta: Meta) -> str:
+    for family, hardware in HARDWARE.items():
+        if meta.text("typeThis", family) == family and f"sns{hardware.counts}" in meta:
+            return family
+    raise meta.damaged("snsApLfSy (for NI, snsMnMaXaDw), which counts the channels, is missing")
+
+
+def _saved_columns(meta: Meta, hardware: Hardware) -> list[Columns]:
+    (n_stored,) = meta.counts("nSavedChans", 1)
+    saved = meta.counts(f"sns{hardware.counts}", len(hardware.types))
+    if meta.text("snsSaveChanSubset") == "all":
+        originals, acquired = np.arange(n_stored), saved
+    else:
+        originals = meta.channel_list("snsSaveChanSubset")
+        acquired = meta.counts(f"acq{hardware.counts}", len(hardware.types))
+    if not 0 < n_stored == sum(saved) == len(originals):
+        raise meta.damaged(
+            f"nSavedChans is {n_stored}, sns{hardware.counts} counts {sum(saved)} channels, and "
+            f"snsSaveChanSubset lists {len(originals)}"
+        )
+    groups = []
+    stored_rows = np.split(np.arange(n_stored), np.cumsum(saved)[:-1])
+    firsts = accumulate(acquired, initial=0)
+    for name, rows, first, count in zip(
+        hardware.types, stored_rows, firsts, acquired, strict=False
+    ):
+        if name == "LF" and not count:
+            # An LF file made from a probe with one band keeps the numbers of its AP channels.
+            first, count = 0, acquired[0]
+        channels = originals[rows] - first
+        if ((channels < 0) | (channels >= count)).any():
+            raise meta.damaged(f"snsSaveChanSubset lists {name} channels that were not acquired")
+        if len(rows):
+            groups.append(Columns(name, rows, channels))
+    return groups
+
+
+def _describe(data: Path, meta: Meta, hardware: Hardware, groups: list[Columns]) -> Description:
+    rate = meta.number(f"{hardware.prefix}SampRate")
+    samples = interleaved(data, meta.counts("nSavedChans", 1)[0], STORED)
+    parts = [_labels(meta, hardware, columns) for columns in groups]
+    labels = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return Description(samples, rate, np.concatenate([each.rows for each in groups]), labels)
+
+
+def _labels(meta: Meta, hardware: Hardware, columns: Columns) -> dict[str, np.ndarray]:
+    labels = {"channel": np.array([f"{columns.type}{number}" for number in columns.channels])}
+    if columns.type in ("AP", "LF"):
+        labels |= probe_labels(meta, columns.type, columns.channels)
+    elif columns.type in ("MN", "MA", "XA"):
+        gain = 1 if columns.type == "XA" else meta.number(f"ni{columns.type}Gain")
+        volts = meta.number(f"{hardware.prefix}AiRangeMax")
+        microvolts = 1e6 * volts / meta.number(f"{hardware.prefix}MaxInt", "32768") / gain
+        labels["gain"] = np.full(len(columns.rows), microvolts)
+        labels["offset"] = np.zeros(len(columns.rows))
+    return labels

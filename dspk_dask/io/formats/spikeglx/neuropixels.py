@@ -1,0 +1,128 @@
+"""Gains, positions and ADC delays of the channels of a Neuropixels probe."""
+
+import tempfile
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._errors import warn_about_data
+from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask.io.formats.spikeglx.meta import Meta
+
+FIXED_GAINS = {21: 80, 24: 80, 2003: 100, 2013: 100, 2020: 100}
+GROUPED_TYPE = 1110
+"""Its table has a row for each group of channels, and the gains in its header."""
+
+
+def probe_labels(meta: Meta, band: str, channels: np.ndarray) -> dict[str, np.ndarray]:
+    """Labels for the acquired `channels` of the `"AP"` or `"LF"` band, counted from 0."""
+    probe_type = _probe_type(meta)
+    if "imroTbl" in meta and probe_type != GROUPED_TYPE:
+        header, rows = meta.table("imroTbl")
+        if header[-1].isdecimal() and len(header) <= 3 and header[-1] != str(len(rows)):
+            raise meta.damaged(f"imroTbl has {len(rows)} of its {header[-1]:.12} rows")
+    return {**_calibration(meta, probe_type, band, channels), **_sites(meta, band, channels)}
+
+
+def _probe_type(meta: Meta) -> int | None:
+    if "imDatPrb_type" in meta:
+        code = meta.text("imDatPrb_type")
+    else:
+        header = meta.table("imroTbl")[0]
+        is_phase_3a = len(header) == 3
+        code = "0" if is_phase_3a else header[0].removeprefix("NP")
+    return int(code) if code.isdecimal() and len(code) < 9 else None
+
+
+def _calibration(
+    meta: Meta, probe_type: int | None, band: str, channels: np.ndarray
+) -> dict[str, np.ndarray]:
+    gains: Any
+    if probe_type == 0 or probe_type in range(1000, 1301):
+        gains = _programmed_gains(meta, probe_type, band, channels)
+        max_count = meta.number("imMaxInt", "512")
+    elif probe_type in FIXED_GAINS:
+        gains = meta.number("imChan0apGain", str(FIXED_GAINS[probe_type]))
+        max_count = meta.number("imMaxInt")
+    elif probe_type in range(2000, 4000) and "imChan0apGain" in meta:
+        # Probes from 2.0 on have one gain for all channels.
+        gains, max_count = meta.number("imChan0apGain"), meta.number("imMaxInt")
+    else:
+        warn_about_data(
+            f"{meta.path} is from a probe of unknown type "
+            f"{meta.text('imDatPrb_type', str(probe_type))!r:.40}, so the recording has no gain. "
+            "Pass gain= in µV per count"
+        )
+        return {}
+    microvolts = 1e6 * meta.number("imAiRangeMax") / max_count / gains
+    return {"gain": np.full(len(channels), microvolts), "offset": np.zeros(len(channels))}
+
+
+def _programmed_gains(
+    meta: Meta, probe_type: int | None, band: str, channels: np.ndarray
+) -> np.ndarray:
+    header, rows = meta.table("imroTbl")
+    column = 3 if band == "AP" else 4
+    try:
+        entries = [(header if probe_type == GROUPED_TYPE else rows[at])[column] for at in channels]
+    except IndexError:
+        raise meta.damaged(f"imroTbl lacks the {band} gain of a saved channel") from None
+    return np.array([meta.positive(entry, f"an {band} gain in imroTbl") for entry in entries])
+
+
+def _sites(meta: Meta, band: str, channels: np.ndarray) -> dict[str, np.ndarray]:
+    part = meta.text("imDatPrb_pn", "NP1010" if "imProbeOpt" in meta else "")
+    try:
+        probe = _catalogued_probe(part, meta.text("imroTbl", ""))
+        x, y = probe.contact_positions[channels].T
+    except (AssertionError, LookupError, TypeError, ValueError):
+        return _mapped_sites(meta, part, len(channels))
+    shanks = np.zeros(len(x)) if probe.shank_ids is None else probe.shank_ids[channels]
+    return {
+        "x": x,
+        "y": y,
+        "shank": shanks.astype(np.int64),
+        **_delays(meta, probe, band, channels),
+    }
+
+
+@lru_cache(maxsize=8)
+def _catalogued_probe(part: str, table: str) -> Any:
+    """Every acquired site. probeinterface gets a clean file: it misreads LF and edited headers."""
+    from probeinterface import read_spikeglx
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "probe.meta")
+        lines = [f"imDatPrb_pn={part}", f"imroTbl={table}", "snsSaveChanSubset=all"]
+        path.write_text("\n".join([*lines, f"nSavedChans={MAX_CHANNELS}"]), encoding="ascii")
+        return read_spikeglx(path)
+
+
+def _mapped_sites(meta: Meta, part: str, n_channels: int) -> dict[str, np.ndarray]:
+    """Newer headers list the saved sites, which serves for a part that is not in the catalogue."""
+    try:
+        header, rows = meta.table("snsGeomMap")
+        shank, x, y, _ = np.array(rows, np.int64).reshape(n_channels, 4).T
+        return {"x": x + shank * float(int(header[2])), "y": y.astype(float), "shank": shank}
+    except (IndexError, OverflowError, ValueError):
+        warn_about_data(
+            f"the sites of probe {part!r:.40} cannot be told from imDatPrb_pn and imroTbl in "
+            f"{meta.path}, so the recording has no positions. Pass probe="
+        )
+        return {}
+
+
+def _delays(meta: Meta, probe: Any, band: str, channels: np.ndarray) -> dict[str, np.ndarray]:
+    turns = probe.contact_annotations.get("adc_sample_order")
+    commands = [meta.text(key, "") for key in ("catGTCmdline", "catGTCmdline0")]
+    has_lf_band = probe.annotations["lf_sample_frequency_hz"] > 0
+    # CatGT may have removed the delays, and it makes the LF files of probes without that band.
+    if turns is None or (any(commands) and "-no_tshift" not in "".join(commands)):
+        return {}
+    if band == "LF" and not has_lf_band:
+        return {}
+    # An ADC serves its AP channels in turn and then one LF channel, a different one each time.
+    n_turns = probe.annotations["num_channels_per_adc"] + (band == "AP" and has_lf_band)
+    return {"sample_shift": turns[channels] / n_turns}

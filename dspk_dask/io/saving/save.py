@@ -1,0 +1,163 @@
+"""`save_recording`."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._errors import warn_about_data
+from dspk_dask._graph import as_array, known_length
+from dspk_dask._graph.store import store
+from dspk_dask._labels import Labels, unwrap_signal
+from dspk_dask._limits import require_few_channels
+from dspk_dask._types import Array, Block, Signal
+from dspk_dask.io.arguments import positive_number, sample_type
+from dspk_dask.io.formats import sidecar, zarr_store
+from dspk_dask.io.saved_labels import SavedLabels
+from dspk_dask.io.saving.conversion import Conversion
+from dspk_dask.io.saving.inputs import require_not_input
+from dspk_dask.io.staging import staged
+
+
+def save_recording(
+    rec: Signal,
+    path: str | os.PathLike[str],
+    *,
+    dtype: Any = None,
+    scale: float | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Compute a recording and write it with its labels, for `open_recording` to read back.
+
+    The workers write their own blocks, so they must all see `path`. A save that fails or is
+    killed leaves any old result whole, and nothing half-written that opens.
+
+    Parameters
+    ----------
+    path
+        Ends in `.zarr`, which xarray also opens, or in `.bin`: interleaved samples with no header,
+        described by a `.bin.json` beside them.
+    dtype
+        The stored type; by default the recording's. Values beyond its range are clipped, and NaN
+        becomes 0 in an integer type, with one `DataWarning`.
+    scale
+        Stores `value × scale`, rounded for an integer `dtype`, and divides the gain by `scale`.
+        Floats need it to be stored as integers.
+    overwrite
+        Whether to replace an existing result. An input of `rec` is never replaced.
+    """
+    data, labels = _signal(rec)
+    conversion = _conversion(data.dtype, dtype, scale)
+    saved = SavedLabels.of(_rescaled(labels, len(data), conversion))
+    target = Path(path).expanduser().absolute()
+    create, companions = _format_for(target)
+    if overwrite:
+        require_not_input(data, [target, *companions])
+    target.parent.mkdir(parents=True, exist_ok=True)
+
+    with staged(target, companions, overwrite) as place:
+        _require_room(target, data.size * conversion.dtype.itemsize)
+        write = _BlockWriter(conversion, create(place, data.shape, conversion.dtype, saved), target)
+        n_clipped, n_missing = store(data, write, n_counts=2, label=f"Saving {target.name}")
+        _warn_of_losses(target, conversion.dtype, data.size, n_clipped, n_missing)
+
+
+@dataclass(frozen=True)
+class _BlockWriter:
+    convert: Conversion
+    write: Callable[[np.ndarray, int], None]
+    target: Path
+
+    def __call__(self, block: Block, start: int) -> tuple[int, int]:
+        frames, n_clipped, n_missing = self.convert(block)
+        try:
+            self.write(frames.astype(frames.dtype.newbyteorder("<"), copy=False), start)
+        except OSError as error:
+            hint = ". Every worker must see this folder" if error.errno == errno.ENOENT else ""
+            cause = f"{error.strerror or error}{hint}"
+            raise OSError(error.errno, f"cannot save {self.target}: {cause}") from error
+        return n_clipped, n_missing
+
+
+def _signal(rec: Signal) -> tuple[Array, Labels]:
+    if hasattr(rec, "data_vars") or isinstance(rec, str | os.PathLike):
+        raise TypeError(f"rec must be one array or DataArray, not a {type(rec).__name__}")
+    data, labels = unwrap_signal(rec)
+    data = as_array(data, "rec")
+    if data.ndim != 2 or not all(known_length(data, axis, "save_recording") for axis in (0, 1)):
+        raise ValueError(f"rec must be (channel, time) and hold samples, not shape {data.shape}")
+    require_few_channels(data.shape)
+    return data, labels
+
+
+def _conversion(source: np.dtype, dtype: Any, scale: Any) -> Conversion:
+    stored = (source if dtype is None else sample_type(dtype)).newbyteorder("=")
+    if stored.kind == "b" and (source.kind != "b" or scale is not None):
+        raise ValueError("dtype must be an integer or a float type, not bool")
+    if scale is None and source.kind == "f" and stored.kind != "f":
+        raise ValueError(
+            f"rec holds {source}, so dtype={stored.name!r} needs scale: round(value × scale) is "
+            "stored. Pass scale=1 to round as it is, or about 200 for whitened data"
+        )
+    return Conversion(stored, None if scale is None else positive_number(scale, "scale"))
+
+
+def _rescaled(labels: Labels, n_channels: int, conversion: Conversion) -> Labels:
+    if conversion.scale is None:
+        return labels
+    gain = labels.of_channels("gain", n_channels)
+    if gain is None and labels.units == "uV":
+        gain = np.ones(n_channels)
+        labels = labels.with_channel_values("offset", np.zeros(n_channels))
+    if gain is not None:
+        scaled = gain.astype(np.float64) / conversion.scale
+        return labels.with_channel_values("gain", scaled).with_attrs(units="count")
+    units = labels.units if conversion.dtype.kind == "f" else "count"
+    return labels.with_attrs(units=units, scale=conversion.scale)
+
+
+def _format_for(target: Path) -> tuple[Callable[..., Any], list[Path]]:
+    """The function that creates an empty recording, and the files that go beside it."""
+    suffix = target.suffix.lower()
+    if suffix not in (".bin", ".zarr"):
+        raise ValueError(f"path must end in .zarr or .bin, not {target.name!r}")
+    companions = [sidecar.sidecar_of(target)] if suffix == ".bin" else []
+    for path in (target, *companions):
+        if (
+            path.is_dir()
+            and any(path.iterdir())
+            and not (path.suffix.lower() == ".zarr" and zarr_store.is_store(path))
+        ):
+            raise FileExistsError(
+                f"{path} is a folder that holds no saved recording, and is never overwritten. "
+                "Choose another path"
+            )
+    return (sidecar if suffix == ".bin" else zarr_store).create, companions
+
+
+def _require_room(target: Path, needed: int) -> None:
+    usage = shutil.disk_usage(target.parent)
+    if usage.total and needed > usage.free:
+        raise OSError(
+            errno.ENOSPC,
+            f"cannot save {target}: it needs {needed / 1e9:,.2f} GB, and the disk has "
+            f"{usage.free / 1e9:,.2f} GB of space left",
+        )
+
+
+def _warn_of_losses(target: Path, dtype: np.dtype, size: int, clipped: int, missing: int) -> None:
+    losses = []
+    if clipped:
+        losses.append(
+            f"{clipped:,} of {size:,} values were clipped to the range of {dtype} (pass a smaller "
+            "scale or a wider dtype)"
+        )
+    if missing:
+        losses.append(f"{missing:,} NaN values were stored as 0 (a float dtype keeps them)")
+    if losses:
+        warn_about_data(f"in {target}, {' and '.join(losses)}")

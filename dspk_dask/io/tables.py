@@ -1,0 +1,60 @@
+"""Checks on a stored table of samples, whatever its format."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dspk_dask._errors import RecordingError, warn_about_data
+from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask.io.files import PinnedFile
+from dspk_dask.io.flat import FlatSamples
+
+
+def require_signal(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise RecordingError(f"{path} holds {dtype!s:.80}; a recording holds integers or floats")
+    if len(shape) != 2:
+        raise RecordingError(f"{path} has {len(shape)} dimensions; a recording is (channel, time)")
+    if min(shape) < 1:
+        raise RecordingError(f"{path} holds no samples: its shape is {shape}")
+    if shape[0] > MAX_CHANNELS:
+        raise RecordingError(f"{path} has {shape[0]:,} channels; the limit is {MAX_CHANNELS:,}")
+
+
+def channel_axis(path: Path, shape: tuple[int, ...], n_channels: int | None) -> int:
+    """An array with no names is `(channel, time)`, unless `n_channels` says otherwise."""
+    if len(shape) != 2 or n_channels == shape[0]:
+        return 0
+    if n_channels == shape[1]:
+        return 1
+    if n_channels is None and shape[0] > shape[1] > 0:
+        doubt = (
+            f"{path} has shape {shape}, which means {shape[0]:,} channels. If it is transposed, as "
+            f"(time, channel), pass n_channels={shape[1]}"
+        )
+        if shape[0] > MAX_CHANNELS:
+            raise RecordingError(doubt)
+        warn_about_data(doubt)
+    return 0
+
+
+def whole_frames(file: PinnedFile, frame_bytes: int, offset: int = 0, unit: str = "frame") -> int:
+    """The file's real size is trusted: headers are wrong during acquisition and after trimming."""
+    count, spare = divmod(max(file.size - offset, 0), frame_bytes)
+    if not count:
+        cause = f"has {file.size:,} bytes, less than one {unit}" if file.size else "is empty"
+        raise RecordingError(f"{file.path} holds no samples: it {cause}")
+    if spare:
+        warn_about_data(
+            f"{file.path} ends with a partial {unit} of {spare} bytes, which is dropped. The file "
+            "was cut short, or it does not have the channels that its header says"
+        )
+    return count
+
+
+def interleaved(path: Path, n_stored: int, stored: np.dtype, offset: int = 0) -> FlatSamples:
+    """A file that is frames from `offset` to its end."""
+    require_signal(path, (n_stored, 1), stored)
+    file = PinnedFile.at(path)
+    n_samples = whole_frames(file, n_stored * stored.itemsize, offset)
+    return FlatSamples(file, (n_stored, n_samples), stored, offset)
