@@ -16,7 +16,7 @@ KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.
 
 @cache
 def source_of(family: str, file: str, generated: str = "") -> str:
-    """A file of `kernels/` with each include inlined once, between its constants and `generated`."""
+    """Its constants, a file of `kernels/` with each include inlined once, and `generated`."""
     code = "\n".join([*_inlined_lines(file, set()), '#line 1 "generated"', generated, ""])
     # Only the constants in use, so that changing another does not recompile this file.
     words = set(re.findall(r"\w+", code))

@@ -1,0 +1,93 @@
+"""A test that asks for `cp` runs where `DSPK_TEST_GPU` says.
+
+Unset: on the stand-in, in a child process. `stand-in`: on it, in this process. `real`: on CuPy.
+"""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from tests.gpu import relay
+from tests.gpu.transfers import counted_at_the_backend, counted_by_the_stand_in
+from tests.support import unavailable
+
+MODE = os.environ.get("DSPK_TEST_GPU")
+_CHILD = pytest.StashKey()
+
+
+def pytest_configure(config):
+    if MODE not in (None, "stand-in", "real"):
+        raise pytest.UsageError(f"DSPK_TEST_GPU must be 'stand-in' or 'real', not {MODE!r}")
+    if MODE == "stand-in" and sys.platform == "linux":
+        from dask.array import register_chunk_type
+
+        sys.path.insert(0, str(relay.STAND_IN))
+        os.environ["PYTHONPATH"] = relay.search_path()
+        import cupy
+
+        register_chunk_type(cupy.ndarray)
+    relay.Server.register_if_child(config)
+
+
+def _can_emulate():
+    return sys.platform == "linux" and shutil.which("g++") is not None
+
+
+def _is_relayed(item):
+    return MODE is None and "cp" in getattr(item, "fixturenames", ()) and _can_emulate()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    if not _is_relayed(item):
+        return None
+    child = item.config.stash.get(_CHILD, None)
+    if child is None or not child.is_alive:
+        files = sorted({other.path for other in item.session.items if _is_relayed(other)})
+        child = item.config.stash[_CHILD] = relay.Child(item.config, files)
+        item.config.add_cleanup(child.stop)
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for report in child.reports_for(item, nextitem):
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    # The previous test left standing whatever this one would have shared with it.
+    item.session._setupstate.teardown_exact(nextitem)
+    return True
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    if not _can_emulate():
+        unavailable("the CUDA emulator needs Linux and g++")
+
+
+@pytest.fixture(scope="session")
+def cp(request):
+    """The `cupy` module."""
+    if MODE != "real":
+        request.getfixturevalue("emulator")
+    import cupy
+
+    assert cupy.__version__.endswith("stand.in") == (MODE != "real")
+    return cupy
+
+
+@pytest.fixture
+def hardware(cp):
+    """For checks that only a real GPU can make."""
+    if MODE != "real":
+        pytest.skip("needs a real GPU: run .ci/gpu")
+
+
+@pytest.fixture
+def transfers(cp, monkeypatch):
+    """The copies between host and device that this process makes from now on."""
+    return counted_at_the_backend(cp, monkeypatch) if MODE == "real" else counted_by_the_stand_in()
+
+
+@pytest.fixture(scope="session")
+def gpu_cluster(cp, cluster):
+    """Two worker processes that share the GPU. Pass it as `scheduler=`."""
+    return cluster

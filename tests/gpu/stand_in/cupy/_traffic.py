@@ -1,0 +1,11 @@
+"""What has crossed between host and device in this process. Empty arrays do not count."""
+
+uploads = []
+downloads = []
+waits = []
+"""The operations that made the host wait for a few bytes, such as `int(x)` and `nonzero`."""
+
+
+def record(direction, nbytes):
+    if nbytes:
+        direction.append(nbytes)
