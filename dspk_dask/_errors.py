@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Collection
 from types import FrameType
 
 
@@ -24,3 +25,9 @@ def warn_about_data(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("dspk_dask."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
+
+
+def listed(names: Collection[object], most: int = 12) -> str:
+    """Names for a message, cut short if there are many."""
+    shown = ", ".join(str(name) for name in list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -1,5 +1,6 @@
 """Arrays as the verbs need them: recognised, and cut into blocks."""
 
+import itertools
 import math
 from typing import Any
 
@@ -86,6 +87,21 @@ def viewed_in_pieces(x: Array, chunks: Any) -> da.Array:
     return da.from_array(
         _Uncopied(x), chunks, name=False, asarray=False, meta=meta, inline_array=True
     )
+
+
+def as_lazy(x: Array) -> da.Array:
+    """For a chain of verbs that must not hold its intermediates. End it with `like_input`."""
+    return x if is_lazy(x) else viewed_in_pieces(x, x.shape)
+
+
+def time_spans(x: Array) -> list[tuple[int, int]]:
+    """The non-empty stretches of a `(channel, time)` array that each make one task's work."""
+    n = x.shape[-1]
+    if is_lazy(x):
+        bounds = [0, *itertools.accumulate(x.chunks[-1])]
+    else:
+        bounds = [*range(0, n, in_memory_chunks(x, 2)[-1]), n] if n else []
+    return [(start, stop) for start, stop in itertools.pairwise(bounds) if stop > start]
 
 
 def aligned_with(vector: Array, sizes: tuple[int, ...], name: str) -> da.Array:

@@ -8,6 +8,9 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 
+from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._types import Array, Block, is_cupy
+
 _FEWEST_TASKS_SHOWN = 8
 
 
@@ -26,6 +29,19 @@ def compute(*collections: Any, label: str) -> tuple[Any, ...]:
 def compute_on_threads(collection: Any) -> Any:
     """In-memory input is processed where it is, whatever cluster is attached."""
     return collection.compute(scheduler="threads")
+
+
+def like_input(result: Array, x: Array) -> Array:
+    """`result` as it is if `x` is lazy, and otherwise computed where `x` is."""
+    if is_lazy(x) or not is_lazy(result):
+        return result
+    # The current device and stream belong to this thread.
+    return result.compute(scheduler="sync" if is_cupy(x) else "threads")
+
+
+def now(result: Array, x: Array, *, label: str) -> Block:
+    """A result that was built from `x`, computed."""
+    return compute(like_input(result, x), label=label)[0]
 
 
 def _is_watched() -> bool:

@@ -48,11 +48,13 @@ def from_source(
     meta: Block,
     name: str,
     token: str,
+    fuse_slices: bool = True,
 ) -> da.Array:
     """One task for each block, which calls `read(start, stop)` for all channels.
 
     `read` must pickle small, accept any window inside the array, and return blocks like `meta`.
-    `token` must change whenever the values would.
+    `token` must change whenever the values would. Without `fuse_slices`, a slice is cut from whole
+    blocks, and so has their bits even if the values depend on the window.
     """
     return da.from_array(
         Source(read, shape, meta.dtype),
@@ -61,4 +63,17 @@ def from_source(
         asarray=False,
         meta=meta,
         inline_array=True,
+        getitem=None if fuse_slices else _whole_block,
     )
+
+
+def _whole_block(source: Source, index: tuple[slice, slice], *_: Any, **__: Any) -> Block:
+    return source[index]
+
+
+def source_of(x: da.Array) -> Source | None:
+    """What `x` reads from, if it is still just as `from_source` made it, and not persisted."""
+    for argument, _ in getattr(getattr(x.dask, "layers", {}).get(x.name), "indices", ()):
+        if isinstance(argument, Source):
+            return argument
+    return None

@@ -18,3 +18,8 @@ def to_microvolts(labels: Labels, n_channels: int) -> tuple[np.ndarray, np.ndarr
         np.ones(n_channels) if gain is None else gain.astype(np.float64),
         np.zeros(n_channels) if offset is None else offset.astype(np.float64),
     )
+
+
+def in_microvolts(labels: Labels) -> Labels:
+    """The labels once `to_microvolts` has been applied."""
+    return labels.without("gain", "offset").with_attrs(units="uV")

@@ -104,6 +104,21 @@ class Labels:
         if self.units and other.units and self.units != other.units:
             raise ValueError(f"{subject} differ in units: {self.units} and {other.units}")
 
+    def require_channel_names(self, operand: Any, axis: int, name: str) -> None:
+        """Refuse a labelled operand whose `axis` has other channels, or another order."""
+        if not (self.dims and isinstance(operand, xr.DataArray) and operand.ndim):
+            return
+        dim = operand.dims[axis]
+        ours = self.of_channels(self.dims[-2], operand.shape[axis])
+        if ours is not None and dim in operand.coords:
+            theirs = operand[dim].to_numpy()
+            if (differs := ours.astype(object) != theirs.astype(object)).any():
+                at = int(np.argmax(differs))
+                raise ValueError(
+                    f"{name} has channel {theirs[at]} at position {at}, where x has {ours[at]}: "
+                    "select the same channels, in the same order"
+                )
+
     def without(self, *names: Hashable) -> Self:
         return replace(
             self,
@@ -117,6 +132,16 @@ class Labels:
 
     def without_time(self) -> Self:
         return self.without_dim(self.dims[-1]) if self.dims else self
+
+    def first_samples(self, data: Array, count: int) -> "Labels":
+        """The labels of `data[..., :count]`."""
+        if not self.dims or count == data.shape[-1]:
+            return self
+        return unwrap_signal(self.signal(data).isel({self.dims[-1]: slice(count)}))[1]
+
+    def batch_dims(self, ndim: int) -> tuple[Hashable, ...]:
+        """The names of the axes before channel and time. For a plain array they are xarray's."""
+        return self.dims[:-2] if self.dims else tuple(f"dim_{k}" for k in range(ndim - 2))
 
     def with_attrs(self, **changes: Any) -> Self:
         """Set attributes; `None` removes one."""
@@ -144,6 +169,13 @@ class Labels:
         if self.single:
             return self.without_time().wrap(data[0], ())
         return self.without_time().wrap(data, self.dims[:-1])
+
+    def per_channel_array(self, data: np.ndarray) -> xr.DataArray:
+        """Like `per_channel`, but labelled even if the signal was not."""
+        if self.dims:
+            return self.per_channel(data)
+        dims = (*self.batch_dims(data.ndim + 1), "channel")
+        return xr.DataArray(data[0]) if self.single else xr.DataArray(data, dims=dims)
 
     def channel_pairs(self, data: Array) -> Signal:
         """Label `(..., channel, channel)` data. The second's coordinates take the suffix `_2`."""

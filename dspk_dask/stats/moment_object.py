@@ -75,6 +75,15 @@ class Moments:
         batches = f", batches {self._batch.shape}" if self._batch.shape else ""
         return f"<Moments: {self._n_channels} channels, {self.count:,} samples{batches}>"
 
+    def _centring(self, shape: tuple[int, ...], labels: Labels) -> tuple[Any, Any, float]:
+        """For whitening a signal of this shape: the plain mean and covariance, and its accuracy."""
+        own = (*self._batch.shape, self._n_channels)
+        if own not in (shape[:-1], shape[-2:-1]):
+            raise ValueError(f"moments are of a signal of shape {own} × time, but x has {shape}")
+        self._labels.require_same_channels(labels, self._n_channels, "moments and x")
+        covariance = self._each(matrices.covariance_of)
+        return self._each(lambda state: state.mean()), covariance, self._accuracy
+
     def _each(self, finish: Callable[[Sums], np.ndarray]) -> np.ndarray:
         results = np.stack([finish(state) for state in self._batch.states])
         return results.reshape(*self._batch.shape, *results.shape[1:])

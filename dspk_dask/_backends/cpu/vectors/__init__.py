@@ -39,7 +39,15 @@ from dspk_dask._backends.cpu.vectors.lanes import (
     splat,
     total,
 )
-from dspk_dask._backends.cpu.vectors.memory import advance, load, pointer, prefetch, store
+from dspk_dask._backends.cpu.vectors.memory import (
+    advance,
+    load,
+    load_where,
+    pointer,
+    prefetch,
+    store,
+    store_where,
+)
 
 __all__ = [
     "NATIVE_BYTES",
@@ -55,6 +63,7 @@ __all__ = [
     "lane",
     "largest",
     "load",
+    "load_where",
     "maximum",
     "minimum",
     "multiply_pairs",
@@ -71,5 +80,6 @@ __all__ = [
     "splat",
     "sqrt",
     "store",
+    "store_where",
     "total",
 ]

@@ -4,14 +4,19 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from dspk_dask._backends.cpu.vectors.core import Vector, as_vector, emit_call, emit_shuffle
+from dspk_dask._backends.cpu.vectors.core import (
+    Vector,
+    as_vector,
+    emit_call,
+    emit_shuffle,
+    intrinsic,
+)
 
 
 @intrinsic
 def convert(_: Any, vector: Any, element: Any) -> Any:
-    """Each lane as another type, given as `np.int32` or as `array.dtype`."""
+    """Each lane as another type, given as `np.int32`, `array.dtype` or a pointer to it."""
     result = Vector(element.dtype, vector.lanes)
     widen = result.element.bitwidth > getattr(vector.element, "bitwidth", 1)
     if result.kind == 0:

@@ -22,6 +22,9 @@ NATIVE_BYTES = _native_bytes()
 
 INDEX = ir.IntType(32)
 
+# Numba's own annotations count the typing context among a call's arguments.
+intrinsic: Any = numba.extending.intrinsic
+
 
 class Vector(types.Type):
     def __init__(self, element: Any, lanes: int) -> None:

@@ -5,9 +5,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from dspk_dask._backends.cpu.vectors.core import INDEX, Vector, as_vector, emit_call, emit_shuffle
+from dspk_dask._backends.cpu.vectors.core import (
+    INDEX,
+    Vector,
+    as_vector,
+    emit_call,
+    emit_shuffle,
+    intrinsic,
+)
 
 
 @intrinsic(prefer_literal=True)

@@ -1,0 +1,63 @@
+"""The primitives that carry no state along time."""
+
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._backends import beside
+from dspk_dask._backends.cuda.catalogue.signal import RUN_SAMPLES, WIDE_GROUP
+from dspk_dask._backends.cuda.device import cupy
+from dspk_dask._backends.cuda.launch import MAX_GRID, blocks_for, kernels_of
+from dspk_dask._backends.cuda.transfer import upload
+from dspk_dask._backends.cuda.tuning import THREADS, WARP
+from dspk_dask._backends.signal import Affine, Groups, Panels, Statistic, in_kernel_type
+from dspk_dask._types import Block
+
+kernel = kernels_of("signal")
+
+
+def over_runs(shape: tuple[int, ...], length: int = RUN_SAMPLES) -> tuple[Any, Any]:
+    """The grid and the block of a kernel that uses `take_run`."""
+    return (blocks_for(shape[0] * blocks_for(shape[1], length), THREADS),), (THREADS,)
+
+
+def _as_table(affine: Affine, block: Block) -> Block:
+    return cupy.stack([beside(block, row) for row in affine]).astype(np.float64, copy=False)
+
+
+def means(block: Block) -> Block:
+    return block.mean(axis=1, dtype=np.float64)
+
+
+def rescale(block: Block, affine: Affine, out: Block) -> None:
+    x = in_kernel_type(block)
+    kernel("rescale", x.dtype, out.dtype).launch(*over_runs(x.shape), x, _as_table(affine, x), out)
+
+
+def convolve(block: Block, taps: np.ndarray, first: int, out: Block) -> None:
+    x, weights = in_kernel_type(block), upload(taps.astype(out.dtype, order="C"))
+    kernel("convolve", x.dtype, out.dtype).launch(*over_runs(out.shape), x, weights, first, out)
+
+
+def subtract_reference(
+    block: Block, affine: Affine, groups: Groups, statistic: Statistic, out: Block
+) -> None:
+    rescale(block, affine, out)
+    sizes, n_samples = np.diff(groups.starts), out.shape[1]
+    lanes = WARP if sizes.max() > WIDE_GROUP else 1
+    of_channel, starts, members = map(upload, groups)
+    levels = cupy.empty((len(sizes), n_samples), out.dtype)
+    grid = blocks_for(n_samples * lanes, THREADS), min(len(sizes), MAX_GRID[1])
+    kind = statistic == "mean", statistic == "lower median"
+    find = kernel("find_levels", out.dtype, lanes)
+    find.launch(grid, (THREADS,), out, starts, members, *kind, levels)
+    kernel("subtract_levels", out.dtype).launch(*over_runs(out.shape), levels, of_channel, out)
+
+
+def mix(block: Block, affine: Affine, panels: Panels, out: Block) -> None:
+    x = in_kernel_type(block)
+    if x.data.ptr == out.data.ptr:  # One panel's outputs are another's inputs.
+        x = x.T.copy().T
+    grid = blocks_for(x.shape[1], THREADS), len(panels.starts) - 1
+    mix_panels = kernel("mix", x.dtype, out.dtype)
+    mix_panels.launch(grid, (THREADS,), x, _as_table(affine, x), *map(upload, panels), out)

@@ -1,0 +1,39 @@
+"""Peaks and snippets on the device."""
+
+import numpy as np
+
+from dspk_dask._backends.cuda.catalogue.spikes import RUN_SAMPLES
+from dspk_dask._backends.cuda.device import cupy
+from dspk_dask._backends.cuda.launch import blocks_for, kernels_of
+from dspk_dask._backends.cuda.signal.passes import over_runs
+from dspk_dask._backends.cuda.transfer import upload
+from dspk_dask._backends.cuda.tuning import THREADS
+from dspk_dask._backends.signal import in_kernel_type
+from dspk_dask._backends.spikes import PeakRule
+from dspk_dask._types import Block
+
+kernel = kernels_of("spikes")
+
+
+def find_peaks(block: Block, rule: PeakRule, start: int, stop: int) -> tuple[Block, Block]:
+    x, is_peak = in_kernel_type(block), cupy.empty((stop - start, len(block)), bool)
+    kernel("mark_peaks", x.dtype).launch(
+        *over_runs(is_peak.shape[::-1], RUN_SAMPLES),
+        x,
+        upload(rule.scale * (rule.sign or 1)),
+        rule.sign == 0,
+        rule.threshold,
+        upload(rule.neighbors),
+        min(rule.reach, x.shape[1]),
+        start,
+        is_peak,
+    )
+    samples, channels = is_peak.nonzero()
+    return samples + start, channels
+
+
+def cut(block: Block, starts: np.ndarray, channels: np.ndarray, out: Block) -> None:
+    x, grid = in_kernel_type(block), (blocks_for(out.size, THREADS),)
+    kernel("cut", x.dtype, out.dtype).launch(
+        grid, (THREADS,), x, upload(starts), upload(channels), out
+    )

@@ -1,0 +1,128 @@
+"""Tasks that see any window of time, wherever the chunks are cut."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.tokenize import tokenize
+
+from dspk_dask._graph.arrays import as_lazy, with_whole_axis
+from dspk_dask._graph.computing import now
+from dspk_dask._graph.source import source_of
+from dspk_dask._types import Array, Block
+
+
+class Window(NamedTuple):
+    """Samples `start:stop`, and what their task is told besides."""
+
+    start: int
+    stop: int
+    argument: Any = None
+
+
+def map_windows(
+    function: Callable[[Block, Any], Any],
+    x: da.Array,
+    windows: Sequence[Window],
+    *,
+    name: str,
+    meta: Block,
+    chunks: tuple[tuple[int, ...], ...],
+) -> da.Array:
+    """`function(samples, argument)` for each window of a `(channel, time)` array.
+
+    The results are the blocks of an array with these `chunks`, in C order.
+    """
+    x = with_whole_axis(x, 0)
+    graph = WindowGraph(x, f"dspk-{name}-{tokenize(function, x, windows, chunks)}")
+    places = itertools.product(*(range(len(sizes)) for sizes in chunks))
+    for place, window in zip(places, windows, strict=True):
+        graph.add(place, function, (0,), window)
+    return graph.array(chunks, meta)
+
+
+def collect_windows(
+    function: Callable[[Block, Any], Any], x: Array, windows: Sequence[Window], *, name: str
+) -> list[Any]:
+    """The same now, for results of any type and size. `x` may be in memory."""
+    if not windows:
+        return []
+    boxes = map_windows(
+        partial(_boxed, function),
+        as_lazy(x),
+        windows,
+        name=name,
+        meta=np.empty(0, object),
+        chunks=((1,) * len(windows),),
+    )
+    return list(now(boxes, x, label=name.capitalize()))
+
+
+def _boxed(function: Callable[[Block, Any], Any], samples: Block, argument: Any) -> np.ndarray:
+    return np.fromiter([function(samples, argument)], object, 1)
+
+
+class WindowGraph:
+    """A window is read straight from a `Source`, or else joined from the blocks that it touches."""
+
+    def __init__(self, x: da.Array, name: str) -> None:
+        self._x, self._name, self._source = x, name, source_of(x)
+        self._bounds = [0, *itertools.accumulate(x.chunks[-1])]
+        self._tasks: dict[Any, Any] = {}
+
+    def add(
+        self,
+        place: tuple[int, ...],
+        function: Callable[[Block, Any], Any],
+        leading: tuple[int, ...],
+        window: Window,
+    ) -> None:
+        """Make block `place` from a window of the blocks at `leading` on the other axes."""
+        if self._source is None:
+            samples = Task(None, _joined, *self._pieces(leading, window.start, window.stop))
+        else:
+            samples = Task(None, self._source.read, window.start, window.stop)
+        key = (self._name, *place)
+        self._tasks[key] = Task(key, function, samples, DataNode(None, window.argument))
+
+    def array(self, chunks: tuple[tuple[int, ...], ...], meta: Block) -> da.Array:
+        needs = [self._x] if self._source is None else []
+        tasks: Mapping[Any, Any] = self._tasks
+        graph = HighLevelGraph.from_collections(self._name, tasks, dependencies=needs)
+        return da.Array(graph, self._name, chunks, meta=meta)
+
+    def _pieces(self, leading: tuple[int, ...], start: int, stop: int) -> list[Any]:
+        bounds, pieces = self._bounds, []
+        first = min(bisect.bisect_right(bounds, start), len(bounds) - 1) - 1
+        for i in range(first, max(bisect.bisect_left(bounds, stop), first + 1)):
+            size = bounds[i + 1] - bounds[i]
+            low, high = max(start - bounds[i], 0), min(stop - bounds[i], size)
+            block = TaskRef((self._x.name, *leading, i))
+            if 2 * (high - low) >= size or len(bounds) == 2:
+                pieces.append(Task(None, _view, block, low, high))
+                continue
+            # A task of its own lets the block go, and sends only the edge to another worker.
+            key = (f"dspk-edge-{self._name.rpartition('-')[2]}", *leading, i, low, high)
+            self._tasks[key] = Task(key, _copy, block, low, high)
+            pieces.append(TaskRef(key))
+        return pieces
+
+
+def _view(block: Block, start: int, stop: int) -> Block:
+    return block[..., start:stop]
+
+
+def _copy(block: Block, start: int, stop: int) -> Block:
+    return np.concatenate([block[..., start:stop].swapaxes(-1, -2)], axis=-2).swapaxes(-1, -2)
+
+
+def _joined(*pieces: Block) -> Block:
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate([piece.swapaxes(-1, -2) for piece in pieces], axis=-2).swapaxes(-1, -2)

@@ -1,0 +1,45 @@
+"""The labels of a covariance, and of the whitening matrix that follows from it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._labels.signals import Labels, unlabelled, unwrap_signal
+from dspk_dask._types import Array, Signal
+
+
+def unwrap_covariance(cov: Signal) -> tuple[Array, Labels]:
+    """`(..., channel, channel_2)` values, and labels in which `channel_2` stands for time."""
+    shape = np.shape(unlabelled(cov))
+    second: Any = "channel_2"
+    if isinstance(cov, xr.DataArray):
+        second = next((d for d in cov.dims if str(d).removesuffix("_2") in {*cov.dims} - {d}), None)
+    if len(shape) >= 2:
+        data, labels = unwrap_signal(cov, second or cov.dims[-1])
+        if data.shape[-1] == data.shape[-2] > 0:
+            if labels.dims:
+                labels.require_channel_names(cov, cov.dims.index(labels.dims[-1]), "cov")
+            return data, labels
+    raise ValueError(f"cov has shape {shape}; it must be square: pass the result of covariance")
+
+
+def whitening_labels(
+    labels: Labels, matrices: np.ndarray, units: str | None, *, components: bool
+) -> Signal:
+    """The attributes say which units the matrix takes, so that `mix_channels` can check."""
+    attrs: dict[Any, Any] = {"output_units": "1"} | ({"input_units": units} if units else {})
+    labels = replace(labels.without_time().without("gain", "offset"), attrs=attrs)
+    if not components:
+        return labels.channel_pairs(matrices)
+    if not labels.dims:
+        return matrices
+    wrapped = labels.wrap(matrices, (*labels.dims[:-2], "component", labels.dims[-2]))
+    return wrapped.assign_coords(component=np.arange(matrices.shape[-2]))
+
+
+def components(n_channels: int) -> xr.DataArray:
+    """A matrix that stands for any PCA whitening matrix, where only its labels matter."""
+    blank = np.broadcast_to(0.0, (n_channels, n_channels))
+    return xr.DataArray(blank, {"component": np.arange(n_channels)}, ("component", "channel"))

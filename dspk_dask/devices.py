@@ -1,0 +1,48 @@
+"""Moving blocks between the host and the GPU."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_named, device_of, on_host
+from dspk_dask._types import Block, Device, Signal
+
+
+def to_device(x: Signal) -> Signal:
+    """The same array with CuPy blocks. Labels stay on the host, and a lazy array stays lazy.
+
+    For a recording, `open_recording(device="gpu")` is faster: it reads into pinned memory.
+    """
+    return _moved(x, "gpu")
+
+
+def to_host(x: Signal) -> Signal:
+    """The same array with NumPy blocks. A lazy array stays lazy."""
+    return _moved(x, "cpu")
+
+
+@dataclass(frozen=True)
+class _Move:
+    device: Device
+
+    def __call__(self, block: Block) -> Block:
+        if self.device == "cpu":
+            return on_host(block)
+        return backend_named(self.device).upload(np.asarray(block))
+
+
+def _moved(x: Any, device: Device) -> Any:
+    if isinstance(x, xr.Dataset):
+        numeric = {name: v for name, v in x.data_vars.items() if v.dtype.kind in "biuf"}
+        return x.assign({name: _moved(v.variable, device) for name, v in numeric.items()})
+    if isinstance(x, xr.DataArray | xr.Variable):
+        return x.copy(deep=False, data=_moved(x.data, device))
+    data = _graph.as_array(x, "x")
+    if device_of(data) == device:
+        return data
+    meta = backend_named(device).xp.empty((0,) * data.ndim, data.dtype.newbyteorder("="))
+    name = "upload" if device == "gpu" else "download"
+    return _graph.map_blocks(_Move(device), data, name=name, meta=meta)

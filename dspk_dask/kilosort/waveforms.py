@@ -1,0 +1,127 @@
+"""Kilosort's universal templates, learned from isolated spikes."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask import _graph
+from dspk_dask._backends import on_host
+from dspk_dask._backends.signal import Panels
+from dspk_dask._backends.spikes import PeakRule, primitives_for
+from dspk_dask._labels import over_datasets
+from dspk_dask._types import Block, Signal, positive_integer, positive_number, signal_dtype
+from dspk_dask.kilosort.batches import Batches
+from dspk_dask.kilosort.preprocessing import whiten_into
+from dspk_dask.signal.arguments import checked_signal
+from dspk_dask.signal.mixing import checked_matrix
+from dspk_dask.signal.sites import Sites
+
+_PEAK_CHANNELS, _PEAK_SAMPLES = 4, 5
+_ALONE_CHANNELS, _ALONE_SAMPLES = 6, 30
+_MOST_CLIPS = 500_000
+_KMEANS_STARTS = 10
+
+
+@over_datasets
+def templates(
+    rec: Signal,
+    *,
+    whitening: Any,
+    n_pcs: int = 6,
+    n_templates: int = 6,
+    Th_single_ch: float = 6,
+    nskip: int = 25,
+    random_state: Any = 0,
+    **settings: Any,
+) -> xr.Dataset:
+    """`wPCA` and `wTEMP`, now, from the isolated spikes in batches `0, nskip, 2·nskip…`.
+
+    `whitening` is the matrix from `whitening_matrix`. The signals of a batch dimension are pooled.
+    """
+    from dspk_dask.cluster import KMeans  # scikit-learn is slow to import.
+
+    data, labels, n_channels = checked_signal(rec)
+    batches = Batches.of(data, labels, settings)
+    weights, _ = checked_matrix(whitening, "whitening", labels, n_channels)
+    n_pcs, n_templates = (
+        positive_integer(n_pcs, "n_pcs"),
+        positive_integer(n_templates, "n_templates"),
+    )
+    if n_pcs > batches.margin:
+        raise ValueError(f"n_pcs={n_pcs} is more than the nt={batches.margin} samples of a clip")
+    line = Sites(np.arange(len(weights))[:, None], np.zeros(len(weights)))
+    near = line.neighbors(radius=_PEAK_CHANNELS).astype(np.int32)
+    threshold = positive_number(Th_single_ch, "Th_single_ch")
+    rule = PeakRule(np.ones(len(weights)), 0, threshold, near, _PEAK_SAMPLES)
+    cut = partial(_clips, batches, Panels.of(weights.astype(signal_dtype(data.dtype))), rule)
+    windows = [batches.window(j) for j in range(0, len(batches), positive_integer(nskip, "nskip"))]
+    clips = np.concatenate(
+        [
+            found
+            for item in np.ndindex(data.shape[:-2])
+            for found in _graph.collect_windows(
+                cut, data[item] if item else data, windows, name="clips"
+            )
+        ]
+    )[:_MOST_CLIPS]
+    if len(clips) < max(n_pcs, n_templates):
+        raise ValueError(
+            f"only {len(clips)} isolated spikes exceed Th_single_ch={threshold:g}, too few for "
+            f"{max(n_pcs, n_templates)} waveforms: lower Th_single_ch or nskip"
+        )
+
+    clips = _unit_rows(clips.astype(np.float64))
+    components = np.linalg.eigh(clips.T @ clips).eigenvectors.T[::-1][:n_pcs]
+    components *= np.sign(components[np.arange(n_pcs), np.abs(components).argmax(axis=1)])[:, None]
+    fit = KMeans(n_templates, n_init=_KMEANS_STARTS, random_state=random_state).fit(clips)
+    return xr.Dataset(
+        {
+            "wPCA": (("component", "lag"), components.astype(np.float32)),
+            "wTEMP": (("cluster", "lag"), _unit_rows(fit.cluster_centers_).astype(np.float32)),
+        },
+        {"lag": np.arange(batches.margin) - _samples_before(batches.margin)},
+        {"n_clips": len(clips)},
+    )
+
+
+def _unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _samples_before(nt: int) -> int:
+    return 20 * nt // 61
+
+
+def _clips(
+    batches: Batches, panels: Panels, rule: PeakRule, window: Block, batch: int
+) -> np.ndarray:
+    filtered, primitives, nt = (
+        batches.filtered(window, batch),
+        primitives_for(window),
+        batches.margin,
+    )
+    length = filtered.shape[1]
+    white = np.empty_like(filtered, order="C", shape=(length, len(rule.scale))).T
+    whiten_into(white, filtered, panels)
+    samples, channels = map(on_host, primitives.find_peaks(white, rule, 0, length))
+    keep = _is_alone(samples, channels) & (samples >= nt) & (samples < length - nt)
+    clips = np.empty_like(white, order="C", shape=(int(keep.sum()), 1, nt))
+    if clips.size:
+        starts = samples[keep] - _samples_before(nt)
+        primitives.cut(white, starts, channels[keep, None].astype(np.int32), clips)
+    return on_host(clips)[:, 0]
+
+
+def _is_alone(samples: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """`samples` is sorted, so rivals are found by comparing the table with itself, shifted."""
+    alone = np.ones(len(samples), bool)
+    for apart in range(1, len(samples)):
+        close = samples[apart:] - samples[:-apart] <= _ALONE_SAMPLES
+        if not close.any():
+            break
+        close &= np.abs(channels[apart:] - channels[:-apart]) <= _ALONE_CHANNELS
+        alone[apart:] &= ~close
+        alone[:-apart] &= ~close
+    return alone

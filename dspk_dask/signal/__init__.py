@@ -1,0 +1,21 @@
+"""Signal conditioning. Results are float32, or float64 for float64 input."""
+
+from dspk_dask.signal.calibration import calibrate
+from dspk_dask.signal.delays import phase_shift
+from dspk_dask.signal.filters import bandpass, highpass, lowpass, notch, sosfiltfilt
+from dspk_dask.signal.mixing import mix_channels
+from dspk_dask.signal.quality import bad_channels
+from dspk_dask.signal.referencing import reference
+
+__all__ = [
+    "bad_channels",
+    "bandpass",
+    "calibrate",
+    "highpass",
+    "lowpass",
+    "mix_channels",
+    "notch",
+    "phase_shift",
+    "reference",
+    "sosfiltfilt",
+]

@@ -1,0 +1,60 @@
+"""Checks that the functions of a signal share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends import on_host
+from dspk_dask._labels import Labels, unlabelled, unwrap_signal
+from dspk_dask._types import Array, Signal, positive_number
+
+
+def checked_signal(x: Signal) -> tuple[Array, Labels, int]:
+    """The `(..., channel, time)` samples, their labels and the number of channels."""
+    data, labels = unwrap_signal(x)
+    data = _graph.as_array(data, "x")
+    n_channels = _graph.known_length(data, -2, "a function of channels")
+    if n_channels == 0:
+        raise ValueError(f"x has no channels: its shape is {data.shape}")
+    return data, labels, n_channels
+
+
+def checked_rate(labels: Labels, sample_rate: Any, way_out: str = "pass sample_rate=") -> float:
+    known = labels.attrs.get("sample_rate")
+    if sample_rate is None and known is None:
+        why = f" ({labels.why_no_rate})" if labels.why_no_rate else ""
+        raise ValueError(f"the sample rate of x is unknown{why}: {way_out}")
+    rate = positive_number(known if sample_rate is None else sample_rate, "sample_rate")
+    # Nominal and calibrated rates of one probe differ by some parts in 100,000.
+    if known is not None and abs(rate / known - 1) > 1e-3:
+        raise ValueError(f"sample_rate={rate:g}, but x is labelled as {known:g} Hz: leave it out")
+    return rate
+
+
+def each_signal(function: Callable[..., Array], x: Array, *operands: Array) -> Array:
+    """`function` of each `(channel, time)` signal of a batch, and its part of each operand."""
+    if x.ndim == 2:
+        return function(x, *operands)
+    if len(x) == 0:
+        raise ValueError(f"x holds no signals: its shape is {x.shape}")
+    parts = ([array[k] for array in (x, *operands)] for k in range(len(x)))
+    return np.stack([each_signal(function, *part) for part in parts])
+
+
+def small_operand(value: Any) -> np.ndarray:
+    """A matrix, mask or table of any kind, on the host."""
+    value = unlabelled(value)
+    return on_host(value.compute() if _graph.is_lazy(value) else value)
+
+
+def per_channel(value: Any, name: str, labels: Labels, n_channels: int) -> np.ndarray:
+    """One value for each channel. If both are labelled, the channels must be the same."""
+    values = np.atleast_1d(small_operand(value))
+    if values.shape != (n_channels,):
+        raise ValueError(
+            f"{name} has shape {values.shape}; it needs one value for each of {n_channels} channels"
+        )
+    labels.require_channel_names(value, 0, name)
+    return values

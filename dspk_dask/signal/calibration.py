@@ -1,0 +1,31 @@
+"""Counts to microvolts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends.signal import Affine, primitives_for
+from dspk_dask._labels import over_datasets
+from dspk_dask._labels.calibration import in_microvolts, to_microvolts
+from dspk_dask._types import Block, Signal
+from dspk_dask.signal.arguments import checked_signal
+
+
+@over_datasets
+def calibrate(rec: Signal) -> Signal:
+    """float32 microvolts, from the `gain` and `offset` coordinates, which are then dropped."""
+    data, labels, n_channels = checked_signal(rec)
+    stage = _Calibration(*to_microvolts(labels, n_channels))
+    return in_microvolts(labels).signal(_graph.map_stage(stage, data, np.dtype(np.float32)))
+
+
+@dataclass(frozen=True)
+class _Calibration(_graph.Stage):
+    name = "calibrate"
+    gain: np.ndarray
+    offset: np.ndarray
+
+    def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
+        affine = Affine(self.gain[place.channels], self.offset[place.channels])
+        primitives_for(window).rescale(window, affine, out)

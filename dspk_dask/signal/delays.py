@@ -1,0 +1,63 @@
+"""Undoing the delays between channels that share an ADC."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends.signal import primitives_for
+from dspk_dask._labels import over_datasets
+from dspk_dask._types import Block, Signal, signal_dtype
+from dspk_dask.signal.arguments import checked_signal, per_channel
+
+# This window keeps the response within 1e-3 of the ideal delay up to 0.4 of the sample rate.
+_HALF_WIDTH = 12
+_KAISER_BETA = 7.4
+_LARGEST_SHIFT = 256
+
+
+@over_datasets
+def phase_shift(x: Signal, shifts: Any = None) -> Signal:
+    """Resample each channel to the instants at which a channel without delay was sampled.
+
+    `shifts` is how late each channel is sampled, in samples; by default the `sample_shift`
+    coordinate, from which it is then subtracted. Beyond the ends, the edge samples repeat.
+    """
+    data, labels, n_channels = checked_signal(x)
+    known = labels.of_channels("sample_shift", n_channels)
+    if shifts is None and known is None:
+        raise ValueError("x has no 'sample_shift' coordinate: pass shifts=, one for each channel")
+    shifts = per_channel(known if shifts is None else shifts, "shifts", labels, n_channels)
+    if shifts.dtype.kind not in "iuf" or not (np.abs(shifts) <= _LARGEST_SHIFT).all():
+        raise ValueError(f"shifts must be numbers of samples within ±{_LARGEST_SHIFT}: {shifts}")
+    if known is not None:
+        labels = labels.with_channel_values("sample_shift", known - shifts)
+    stage = _Delay.of(shifts.astype(np.float64))
+    return labels.signal(_graph.map_stage(stage, data, signal_dtype(data.dtype)))
+
+
+@dataclass(frozen=True)
+class _Delay(_graph.Stage):
+    name = "shift"
+    taps: np.ndarray
+    first_lag: int
+
+    @classmethod
+    def of(cls, shifts: np.ndarray) -> Self:
+        first = math.floor(-shifts.max() - _HALF_WIDTH) + 1
+        distance = np.arange(first, math.ceil(-shifts.min() + _HALF_WIDTH))[:, None] + shifts
+        inside = np.maximum(1 - (distance / _HALF_WIDTH) ** 2, 0)
+        # A whole shift must copy exactly, and np.sinc leaves 1e-17 at whole numbers.
+        sinc = np.where(distance == np.rint(distance), distance == 0, np.sinc(distance))
+        taps = sinc * np.i0(_KAISER_BETA * np.sqrt(inside)) * (inside > 0)
+        return cls(taps / taps.sum(axis=0), first)
+
+    @property
+    def halo(self) -> int:
+        return max(-self.first_lag, self.first_lag + len(self.taps) - 1)
+
+    def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
+        first = place.lead + self.first_lag
+        primitives_for(window).convolve(window, self.taps[:, place.channels], first, out)

@@ -1,0 +1,112 @@
+"""Channels that should not be trusted."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_of, empty_like_blocks, on_host
+from dspk_dask._labels import over_datasets
+from dspk_dask._types import Array, Block, Signal, positive_number
+from dspk_dask.signal.arguments import checked_signal
+from dspk_dask.signal.noise import level_and_noise
+
+_FEWEST_CLIPPED = 10
+_NEAREST_RAIL = 5  # in typical noise levels from the typical level
+
+
+@over_datasets
+def bad_channels(
+    x: Signal, *, dead: float = 0.1, noisy: float = 4, saturated: float = 0.01
+) -> xr.DataArray:
+    """Read `x` now, and give a boolean for each channel, with a `reason` coordinate.
+
+    The reason is the first of `"NaN"` (or infinite), `"saturated"`, `"dead"` and `"noisy"` that
+    holds, or `""`. Noise is measured as in `noise_levels`, so filter `x` to the band of interest
+    to judge that band; saturation shows only before filtering.
+
+    Parameters
+    ----------
+    dead, noisy
+        The limits of a channel's noise, as multiples of the median channel's. A constant channel
+        is dead in any case.
+    saturated
+        The share of samples at a channel's largest or smallest value that makes it saturated.
+    """
+    named = {"dead": dead, "noisy": noisy, "saturated": saturated}
+    limits = [positive_number(value, name) for name, value in named.items()]
+    data, labels, n_channels = checked_signal(x)
+    gain = labels.of_channels("gain", n_channels)
+    scale = np.ones(n_channels) if gain is None else np.abs(gain)
+    reasons = np.empty(data.shape[:-1], "U9")
+    for item in np.ndindex(data.shape[:-2]):
+        reasons[item] = _reasons(data[item] if item else data, scale, *limits)
+    flags = labels.with_attrs(units=None).per_channel_array(reasons != "")
+    return flags.assign_coords(reason=(flags.dims, reasons.reshape(flags.shape)))
+
+
+class Extremes(NamedTuple):
+    """For each channel, `(−smallest, largest)` and how many samples have each."""
+
+    values: Block
+    counts: Block
+
+    def merge(self, other: "Extremes") -> "Extremes":
+        values = np.maximum(self.values, other.values)
+        ours, theirs = (each.counts * (each.values == values) for each in (self, other))
+        return Extremes(values, ours + theirs)
+
+
+def extremes_of(block: Block) -> Extremes:
+    xp = backend_of(block).xp
+    if block.shape[1] == 0:
+        return Extremes(xp.full((len(block), 2), -np.inf), xp.zeros((len(block), 2)))
+    ends = block.min(axis=1), block.max(axis=1)
+    counts = [(block == end[:, None]).sum(axis=1, dtype=np.uint32) for end in ends]
+    values = [-ends[0].astype(np.float64), ends[1].astype(np.float64)]
+    return Extremes(xp.stack(values, axis=1), xp.stack(counts, axis=1).astype(np.float64))
+
+
+def _side_by_side(state: Extremes) -> Block:
+    return np.concatenate([state.values, state.counts], axis=1)
+
+
+def _reasons(x: Array, scale: np.ndarray, dead: float, noisy: float, saturated: float) -> Any:
+    robust = _graph.now(level_and_noise(x), x, label="Noise")
+    extremes = _graph.fold(
+        extremes_of,
+        _side_by_side,
+        x,
+        {},
+        name="extremes",
+        core_shape=(len(x), 4),
+        meta=empty_like_blocks(x, np.float64, 2),
+        state_bytes=32 * len(x),
+    )
+    level, noise = on_host(robust).T
+    table = on_host(_graph.now(extremes, x, label="Extremes"))
+    ends, counts = table[:, :2] * [-1, 1], table[:, 2:]
+
+    is_finite = np.isfinite(ends).all(axis=1)
+    noise = noise * scale
+    alive = is_finite & (noise > 0)
+    typical = np.median(noise[alive]) if alive.any() else 0.0
+    typical_level = np.median(level[alive]) if alive.any() else 0.0
+    with np.errstate(invalid="ignore"):
+        is_far = np.abs(ends - typical_level) * scale[:, None] > _NEAREST_RAIL * typical
+        is_clipped = is_far & (counts >= max(saturated * x.shape[1], _FEWEST_CLIPPED))
+    is_constant = ends[:, 0] == ends[:, 1]
+    rails = [np.iinfo(x.dtype).min or -1, np.iinfo(x.dtype).max] if x.dtype.kind in "iu" else []
+    return np.select(
+        [
+            ~is_finite,
+            np.where(
+                is_constant, np.isin(ends[:, 0], rails), is_clipped.any(axis=1) & (typical > 0)
+            ),
+            is_constant | (noise < dead * typical),
+            noise > noisy * typical,
+        ],
+        ["NaN", "saturated", "dead", "noisy"],
+        "",
+    )

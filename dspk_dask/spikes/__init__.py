@@ -1,0 +1,6 @@
+"""Finding spikes in a filtered signal, and cutting them out."""
+
+from dspk_dask.spikes.clips import snippets
+from dspk_dask.spikes.detection import detect_peaks, noise_levels
+
+__all__ = ["detect_peaks", "noise_levels", "snippets"]

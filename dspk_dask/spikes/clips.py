@@ -1,0 +1,137 @@
+"""The signal around each peak."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask import _graph
+from dspk_dask._backends import empty_like_blocks
+from dspk_dask._backends.spikes import primitives_for
+from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._limits import require_fits_memory
+from dspk_dask._types import Array, Block, Signal, positive_integer, signal_dtype
+from dspk_dask.signal.arguments import checked_signal, small_operand
+from dspk_dask.signal.sites import Sites
+
+
+@over_datasets
+def snippets(
+    x: Signal,
+    peaks: Any,
+    *,
+    before: int = 20,
+    after: int = 41,
+    neighbors: int | None = None,
+    positions: Any = None,
+) -> Signal:
+    """Samples `-before` to `after - 1` around each peak, as `(peak, site, lag)` floats.
+
+    Only stretches that hold peaks are read, each once. Beyond the ends there are zeros.
+
+    Parameters
+    ----------
+    peaks
+        A Dataset from `detect_peaks`, or a table or mapping with its columns, in any order.
+    neighbors
+        Take this many of the nearest channels on the peak's shank, its own first, in place of
+        all. The coordinate `channel_index` names them; -1 marks zeros where a shank has too few.
+    positions
+        `(channel, 2)` in µm, for a signal without labels.
+    """
+    data, labels, n_channels = checked_signal(x)
+    for name, count in (("before", before), ("after", after)):
+        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
+            raise ValueError(
+                f"{name} must be a number of samples that is at least 0, not {count!r}"
+            )
+    lags = range(-before, -before + positive_integer(before + after, "before + after"))
+    times = _column(peaks, "sample_index", _graph.known_length(data, -1, "snippets"))
+    if neighbors is None:
+        table, rows = np.arange(n_channels, dtype=np.int32)[None], np.zeros(len(times), np.int64)
+    else:
+        sites = Sites.required(labels, n_channels, "neighbors", positions)
+        table = sites.neighbors(positive_integer(neighbors, "neighbors")).astype(np.int32)
+        rows = _column(peaks, "channel_index", n_channels, len(times))
+    if not _graph.is_lazy(data):
+        require_fits_memory((len(times), table.shape[1], len(lags)), signal_dtype(data.dtype))
+
+    signal = np.zeros(len(times), np.int64)
+    for dim, size in zip(labels.batch_dims(data.ndim), data.shape[:-2], strict=True):
+        signal = signal * size + _column(peaks, f"{dim}_index", size, len(times))
+    order = np.lexsort((times, signal))
+    parts = []
+    for flat in np.unique(signal) if len(times) else [0]:
+        item, chosen = np.unravel_index(flat, data.shape[:-2]), order[signal[order] == flat]
+        parts.append(_clips(data[item] if item else data, times[chosen], rows[chosen], table, lags))
+    clips = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    if (np.diff(order) < 0).any():
+        clips = clips[np.argsort(order)]
+    clips = _graph.like_input(clips, data)
+    return _labelled(clips, labels, times, table[rows], lags, neighbors is None)
+
+
+def _column(peaks: Any, name: str, limit: int, length: int | None = None) -> np.ndarray:
+    if not (isinstance(peaks, Mapping) or hasattr(peaks, "columns")) or name not in peaks:
+        raise ValueError(f"peaks has no {name!r}: pass the Dataset that detect_peaks gives")
+    values = small_operand(peaks[name])
+    if values.ndim != 1 or length not in (None, len(values)):
+        raise ValueError(f"peaks[{name!r}] has shape {values.shape}, not one value for each peak")
+    if values.size and values.dtype.kind not in "iu":
+        raise TypeError(f"peaks[{name!r}] must hold integers, not {values.dtype}")
+    if (outside := (values < 0) | (values >= limit)).any():
+        raise ValueError(
+            f"peaks[{name!r}] holds {values[outside][0]}, outside 0 to {limit - 1}: were the peaks "
+            "found in another slice of the signal?"
+        )
+    return values.astype(np.int64)
+
+
+def _clips(x: Array, times: np.ndarray, rows: np.ndarray, table: np.ndarray, lags: range) -> Array:
+    """For sorted `times`, one task for each of x's blocks that holds any."""
+    windows = []
+    for low, high in np.searchsorted(times, np.array(_graph.time_spans(x), int).reshape(-1, 2)):
+        if high > low:
+            first = max(int(times[low]) + lags.start, 0)
+            stop = min(int(times[high - 1]) + max(lags.stop, 1), x.shape[1])
+            starts = times[low:high] + lags.start - first
+            windows.append(_graph.Window(first, stop, (starts, rows[low:high])))
+    windows = windows or [_graph.Window(0, 0, (times, rows))]
+    return _graph.map_windows(
+        partial(_cut, table, len(lags)),
+        _graph.as_lazy(x),
+        windows,
+        name="snippets",
+        meta=empty_like_blocks(x, signal_dtype(x.dtype), 3),
+        chunks=(tuple(len(w.argument[0]) for w in windows), (table.shape[1],), (len(lags),)),
+    )
+
+
+def _cut(table: np.ndarray, n_lags: int, window: Block, peaks: tuple[np.ndarray, ...]) -> Block:
+    starts, rows = peaks
+    shape = (len(starts), table.shape[1], n_lags)
+    out = np.empty_like(window, signal_dtype(window.dtype), order="C", shape=shape)
+    if out.size:
+        primitives_for(window).cut(window, starts, table[rows], out)
+    return out
+
+
+def _labelled(
+    clips: Array, labels: Labels, times: np.ndarray, channels: np.ndarray, lags: range, whole: bool
+) -> Signal:
+    if not labels.dims:
+        return clips
+    index = xr.Variable(("peak", "site"), channels)
+    if _graph.is_lazy(clips):  # Stacking would otherwise repeat it for every lag, in memory.
+        index = index.chunk({"peak": clips.chunks[0]})
+    coords: dict[Any, Any] = {"sample_index": ("peak", times), "lag": np.array(lags)}
+    for name, variable in labels.variables.items():
+        if not variable.dims:
+            coords[name] = variable
+        elif whole and variable.dims == labels.dims[-2:-1] and variable.dtype != object:
+            coords[name] = ("site", variable.to_numpy())
+    variable = xr.Variable(("peak", "site", "lag"), clips)
+    coords["channel_index"] = index
+    return xr.DataArray(variable, coords, name=labels.name, attrs=dict(labels.attrs))

@@ -1,0 +1,136 @@
+"""Peaks that stand out from the noise."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask import _graph
+from dspk_dask._backends import on_host
+from dspk_dask._backends.spikes import PeakRule, primitives_for
+from dspk_dask._errors import listed, warn_about_data
+from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._types import Array, Block, Signal, positive_number, signal_dtype
+from dspk_dask.signal.arguments import checked_rate, checked_signal, each_signal, small_operand
+from dspk_dask.signal.noise import level_and_noise
+from dspk_dask.signal.sites import Sites
+
+_SIGNS = {"neg": -1, "pos": 1, "both": 0}
+_SMALLEST_RADIUS = 50.0
+_RADIUS_IN_PITCHES = 1.5
+
+
+@over_datasets
+def noise_levels(x: Signal) -> Signal:
+    """Each channel's median absolute deviation / 0.6745, now and on the host.
+
+    It is taken over 32 evenly spaced windows of 2048 samples, or all of a shorter signal.
+    """
+    data, labels, _ = checked_signal(x)
+    return labels.without("offset").per_channel(_noise(data))
+
+
+def _noise(x: Array) -> np.ndarray:
+    return on_host(_graph.now(each_signal(level_and_noise, x), x, label="Noise"))[..., 1]
+
+
+@over_datasets
+def detect_peaks(
+    x: Signal,
+    *,
+    threshold: float = 5,
+    sign: str = "neg",
+    radius: float | None = None,
+    exclude_ms: float = 1.0,
+    noise: Any = None,
+    sample_rate: float | None = None,
+    positions: Any = None,
+) -> xr.Dataset:
+    """Read a high-passed signal now, and give its peaks in time order.
+
+    A peak lies beyond `threshold` noise levels, and is the largest, relative to noise, within
+    `radius` and within `exclude_ms` on each side. The Dataset has `sample_index`, `channel_index`
+    and `amplitude`, and for each batch dimension an index such as `trial_index`.
+
+    Parameters
+    ----------
+    sign
+        `"neg"`, `"pos"` or `"both"`.
+    radius
+        In µm, on the same shank. The default is 50, or 1.5 times the site pitch if that is more.
+        Without positions, all channels are neighbours.
+    noise
+        One level, or one for each channel; by default `noise_levels(x)`. Channels with zero noise
+        are skipped.
+    sample_rate, positions
+        For a signal without labels.
+    """
+    if sign not in _SIGNS:
+        raise ValueError(f"sign must be 'neg', 'pos' or 'both', not {sign!r}")
+    data, labels, n_channels = checked_signal(x)
+    n_samples = _graph.known_length(data, -1, "detect_peaks")
+    rate, threshold = checked_rate(labels, sample_rate), positive_number(threshold, "threshold")
+    reach = math.floor(positive_number(exclude_ms, "exclude_ms", or_zero=True) * rate / 1000 + 1e-6)
+    neighbors = _neighbors(labels, n_channels, radius, positions).astype(np.int32)
+    if noise is None:
+        noise = _noise(data) if n_samples else 1.0
+    scales = _scales(noise, labels, data.shape[:-1])
+
+    items, tables = list(np.ndindex(data.shape[:-2])), []
+    for item in items:
+        rule = PeakRule(scales[item], _SIGNS[sign], threshold, neighbors, reach)
+        tables.append(_peaks_of(data[item] if item else data, rule))
+    samples, channels, amplitudes = (np.concatenate(column) for column in zip(*tables, strict=True))
+    batch = np.repeat(np.array(items, np.int64), [len(table[0]) for table in tables], axis=0)
+    columns = {f"{dim}_index": batch[:, k] for k, dim in enumerate(labels.batch_dims(data.ndim))}
+    columns |= {"sample_index": samples, "channel_index": channels, "amplitude": amplitudes}
+    peaks = xr.Dataset({name: ("peak", column) for name, column in columns.items()})
+    if labels.units:
+        peaks["amplitude"].attrs["units"] = labels.units
+    return peaks.assign_attrs(sample_rate=rate)
+
+
+def _neighbors(labels: Labels, n_channels: int, radius: Any, positions: Any) -> np.ndarray:
+    if radius is not None:
+        reach = positive_number(radius, "radius", or_zero=True)
+        return Sites.required(labels, n_channels, "radius", positions).neighbors(radius=reach)
+    if (sites := Sites.of(labels, n_channels, positions)) is None:
+        return Sites(np.zeros((n_channels, 1)), np.zeros(n_channels)).neighbors()
+    return sites.neighbors(radius=max(_SMALLEST_RADIUS, _RADIUS_IN_PITCHES * sites.pitch()))
+
+
+def _scales(noise: Any, labels: Labels, shape: tuple[int, ...]) -> np.ndarray:
+    """1 / noise for each channel, and 0 for those that are skipped."""
+    levels = small_operand(noise).astype(np.float64)
+    if levels.shape not in ((), shape[-1:], shape) or (levels < 0).any():
+        raise ValueError(
+            f"noise has shape {levels.shape}; it must be one level that is not negative, or one "
+            f"for each of the {shape[-1]} channels"
+        )
+    labels.require_channel_names(noise, -1, "noise")
+    levels = np.broadcast_to(levels, shape)
+    if (unknown := np.isnan(levels).reshape(-1, shape[-1]).any(axis=0)).any():
+        names = labels.channel_names(shape[-1])[unknown]
+        warn_about_data(f"channel {listed(names)} has a NaN noise level, and is skipped")
+    return np.divide(1, levels, out=np.zeros(shape), where=levels > 0)
+
+
+def _peaks_of(x: Array, rule: PeakRule) -> tuple[np.ndarray, ...]:
+    windows = []
+    for start, stop in _graph.time_spans(x):
+        first = max(start - rule.reach, 0)
+        windows.append(
+            _graph.Window(first, min(stop + rule.reach, x.shape[1]), (first, start, stop))
+        )
+    none = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, signal_dtype(x.dtype))
+    found = _graph.collect_windows(partial(_in_window, rule), x, windows, name="peaks")
+    return tuple(np.concatenate(column) for column in zip(none, *found, strict=True))
+
+
+def _in_window(rule: PeakRule, window: Block, span: tuple[int, int, int]) -> tuple[np.ndarray, ...]:
+    first, start, stop = span
+    samples, channels = primitives_for(window).find_peaks(window, rule, start - first, stop - first)
+    amplitudes = on_host(window[channels, samples]).astype(signal_dtype(window.dtype))
+    return on_host(samples) + first, on_host(channels), amplitudes

@@ -1,0 +1,130 @@
+"""From a covariance to the matrix that whitens its signal."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends import on_host
+from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._labels.whitening import unwrap_covariance, whitening_labels
+from dspk_dask._types import Signal, positive_integer, positive_number
+from dspk_dask.signal.sites import NONE, Sites, checked_table
+from dspk_dask.whitening import roots
+from dspk_dask.whitening.faults import living_channels, require_covariance
+
+_LARGEST_DEFAULT_RCOND = 1e-6
+
+
+class Recipe:
+    """The options of `whitening_matrix`, checked before anything is read."""
+
+    def __init__(
+        self,
+        labels: Labels,
+        n_channels: int,
+        *,
+        method: str = "zca",
+        neighbors: Any = None,
+        radius: float | None = None,
+        positions: Any = None,
+        rcond: float | None = None,
+    ) -> None:
+        if method not in ("zca", "pca"):
+            raise ValueError(f"method must be 'zca' or 'pca', not {method!r}")
+        if rcond is not None and positive_number(rcond, "rcond", or_zero=True) >= 1:
+            raise ValueError(f"rcond must be below 1, not {rcond!r}")
+        self.method, self.rcond, self.names = method, rcond, labels.channel_names(n_channels)
+        self.table = _neighbor_table(labels, n_channels, neighbors, radius, positions)
+        if self.table is not None and method == "pca":
+            raise ValueError("components are not local: neighbors and radius need method='zca'")
+
+    def matrices(self, covariances: np.ndarray, accuracy: float | None) -> np.ndarray:
+        """A float64 matrix for each of `(..., channel, channel)` covariances."""
+        rounding = float(np.finfo(covariances.dtype).eps) if covariances.dtype.kind == "f" else 0.0
+        # Errors in the entries add up in an eigenvalue, which also has rounding of its own.
+        resolvable = 100 * max(_LARGEST_DEFAULT_RCOND if accuracy is None else accuracy, rounding)
+        rcond = min(resolvable, _LARGEST_DEFAULT_RCOND) if self.rcond is None else self.rcond
+        result = np.empty(covariances.shape)
+        for item in np.ndindex(covariances.shape[:-2]):
+            covariance = covariances[item].astype(np.float64)
+            require_covariance(covariance, self.names, rounding)
+            result[item] = self._matrix(covariance, rcond)
+        return result
+
+    def _matrix(self, covariance: np.ndarray, rcond: float) -> np.ndarray:
+        is_alive = living_channels(covariance, self.names, rcond, "What they lack is zeroed")
+        gains = partial(roots.resolved_gains, rcond=rcond)
+        if self.table is not None:
+            table = np.where(is_alive[self.table] & is_alive[:, None], self.table, NONE)
+            return roots.local_zca(covariance, table, gains)
+        matrix, alive = np.zeros_like(covariance), np.flatnonzero(is_alive)
+        if self.method == "pca":
+            matrix[: len(alive), alive] = roots.pca(covariance[np.ix_(alive, alive)], gains)
+        else:
+            matrix[np.ix_(alive, alive)] = roots.zca(covariance[np.ix_(alive, alive)], gains)
+        return matrix
+
+
+def _neighbor_table(
+    labels: Labels, n_channels: int, neighbors: Any, radius: Any, positions: Any
+) -> np.ndarray | None:
+    if neighbors is None and radius is None:
+        if positions is not None:
+            raise ValueError("positions are for local whitening: pass neighbors= or radius= too")
+        return None
+    if np.ndim(neighbors) > 0:
+        if radius is not None:
+            raise ValueError("neighbors is a table, which leaves nothing for radius to decide")
+        return checked_table(neighbors, n_channels)
+    count = None if neighbors is None else positive_integer(neighbors, "neighbors")
+    reach = np.inf if radius is None else positive_number(radius, "radius", or_zero=True)
+    return Sites.required(labels, n_channels, "local whitening", positions).neighbors(count, reach)
+
+
+@partial(over_datasets, dim="channel_2")
+def whitening_matrix(
+    cov: Signal,
+    *,
+    method: str = "zca",
+    neighbors: Any = None,
+    radius: float | None = None,
+    positions: Any = None,
+    rcond: float | None = None,
+) -> Signal:
+    """The float64 matrix `W`, now and on the host, for which `W @ x` is white.
+
+    A `DataWarning` names dead and duplicated channels. A NaN is an error that names its channel.
+
+    Parameters
+    ----------
+    cov
+        A `(..., channel, channel_2)` covariance.
+    method
+        `"zca"` stays nearest the channels. `"pca"` gives `(component, channel)`, strongest first.
+    neighbors, radius
+        Whiten each channel among its nearest `neighbors`, or those within `radius` µm, or both, on
+        its own shank. `neighbors` may be a table with a row of indices for each channel, which
+        includes that channel and is filled with -1.
+    positions
+        `(channel, 2)` in µm, in place of the `x` and `y` coordinates.
+    rcond
+        Directions with less than this share of the strongest one's variance are zeroed. By
+        default it follows from `cov.attrs["accuracy"]`, and is 1e-6 at most.
+    """
+    data, labels = unwrap_covariance(cov)
+    data = _graph.as_array(data, "cov")
+    recipe = Recipe(
+        labels,
+        data.shape[-1],
+        method=method,
+        neighbors=neighbors,
+        radius=radius,
+        positions=positions,
+        rcond=rcond,
+    )
+    (data,) = _graph.compute(data, label="Covariance")
+    matrices = recipe.matrices(on_host(data), labels.attrs.get("accuracy"))
+    units = labels.units and labels.units.removesuffix("^2").strip("()")
+    return whitening_labels(labels, matrices, units, components=method == "pca")

@@ -1,0 +1,45 @@
+"""Fitting and applying a whitening matrix in one call."""
+
+from typing import Any
+
+from dspk_dask import stats
+from dspk_dask._labels import over_datasets
+from dspk_dask._labels.mixing import mixed_labels
+from dspk_dask._labels.whitening import components
+from dspk_dask._types import Signal
+from dspk_dask.signal.arguments import checked_signal, each_signal
+from dspk_dask.signal.mixing import mixed
+from dspk_dask.whitening.matrix import Recipe
+
+
+@over_datasets
+def whiten(
+    x: Signal, *, moments: stats.Moments | None = None, where: Any = None, **whitening_options: Any
+) -> Signal:
+    """`W (x − mean)`, lazily, after one pass over `x` now to fit `W` and the mean.
+
+    Parameters
+    ----------
+    moments
+        The `Moments` to fit from, in place of that pass; they may come from a part of `x`.
+    where
+        A boolean mask of the samples to fit from.
+    whitening_options
+        `method`, `neighbors`, `radius`, `positions` and `rcond`, as in `whitening_matrix`.
+    """
+    data, labels, n_channels = checked_signal(x)
+    recipe = Recipe(labels, n_channels, **whitening_options)
+    if moments is None:
+        moments = stats.moments(x, where=where)
+    elif not isinstance(moments, stats.Moments):
+        raise TypeError(f"moments must come from dk.moments, not be a {type(moments).__name__}")
+    elif where is not None:
+        raise ValueError("where has no effect beside moments: pass it to dk.moments")
+    mean, covariance, accuracy = moments._centring(data.shape, labels)
+    matrix = recipe.matrices(covariance, accuracy)
+    outputs = components(n_channels) if recipe.method == "pca" else None
+    labels = mixed_labels(labels, outputs, (n_channels, n_channels)).with_attrs(units="1")
+    is_shared = matrix.ndim == 2
+    return labels.signal(
+        mixed(data, matrix, mean) if is_shared else each_signal(mixed, data, matrix, mean)
+    )

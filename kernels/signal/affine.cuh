@@ -1,0 +1,9 @@
+// `affine` has a row of gains and a row of offsets.
+#pragma once
+#include "types.cuh"
+
+template <typename Out, typename In>
+__device__ __forceinline__ Out rescaled(In value, const View<const float64, 2>& affine,
+                                        int64 channel) {
+  return Out(fma(float64(value), affine(0, channel), affine(1, channel)));
+}
