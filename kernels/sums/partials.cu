@@ -3,9 +3,8 @@
 // A strip(split, i, above, j) holds the products of one digit of channel i with the digit that is
 // `above` places higher in channel j. The products with lower digits are the transposes of these,
 // so each pair of unequal digits counts twice, and the true total is (total + total^T) / 2.
+#include "entries.cuh"
 #include "sums/quantum.cuh"
-
-__device__ inline int64 thread_entry() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
 
 // One split's share of entry (i, j), in units of the lower digit's weight squared.
 __device__ __forceinline__ int64 weigh_digits(const View<const int32, 4>& strip, int64 split,

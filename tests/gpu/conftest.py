@@ -31,6 +31,12 @@ def pytest_configure(config):
     relay.Server.register_if_child(config)
 
 
+def pytest_runtest_setup(item):
+    is_heavy = {"gpu_cluster", "hardware"} & set(item.fixturenames)
+    if is_heavy and os.environ.get("DSPK_TEST_UNDER_SANITIZER"):
+        pytest.skip("too large, or in other processes than the sanitizer watches")
+
+
 def _can_emulate():
     return sys.platform == "linux" and shutil.which("g++") is not None
 
@@ -70,6 +76,9 @@ def cp(request):
         request.getfixturevalue("emulator")
     import cupy
 
+    if MODE == "real" and os.environ.get("DSPK_TEST_UNDER_SANITIZER"):
+        # In the pool, an overrun would land in a neighbouring array, unseen.
+        cupy.cuda.set_allocator(None)
     assert cupy.__version__.endswith("stand.in") == (MODE != "real")
     return cupy
 

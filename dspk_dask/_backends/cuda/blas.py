@@ -38,7 +38,7 @@ class _Layout(NamedTuple):
 
     transposed: bool
     leading: int
-    batch_stride: int
+    batch_stride: int = 0
 
 
 def batched_product(a: Block, b: Block, out: Block) -> None:
@@ -76,25 +76,35 @@ def require_true_float32(device: int) -> None:
             )
 
 
-def _layout(stack: Block, name: str) -> _Layout:
-    batch, rows, columns = stack.shape
-    batch_stride, down, across = (stride // stack.itemsize for stride in stack.strides)
+def is_addressable(stack: Block) -> bool:
+    """Whether cuBLAS can read these matrices where they are."""
+    return _matrix_layout(stack) is not None and min(stack.strides) >= 0
+
+
+def _matrix_layout(stack: Block) -> _Layout | None:
+    rows, columns = stack.shape[-2:]
+    down, across = (stride // stack.itemsize for stride in stack.strides[-2:])
     # The stride of an axis of length one means nothing.
-    batch_stride = batch_stride if batch > 1 else 0
     if (across == 1 or columns == 1) and (down >= columns or rows == 1):
-        layout = _Layout(False, down if rows > 1 else columns, batch_stride)
-    elif (down == 1 or rows == 1) and across >= rows:
-        layout = _Layout(True, across, batch_stride)
-    else:
-        raise ValueError(f"{name} has strides {stack.strides}; cuBLAS needs a contiguous axis")
-    if batch_stride < 0:
-        raise ValueError(f"{name} has strides {stack.strides}; cuBLAS cannot step backwards")
+        return _Layout(False, down if rows > 1 else columns)
+    if (down == 1 or rows == 1) and across >= rows:
+        return _Layout(True, across)
+    return None
+
+
+def _layout(stack: Block, name: str) -> _Layout:
+    layout = _matrix_layout(stack)
+    batch_stride = stack.strides[0] // stack.itemsize if len(stack) > 1 else 0
+    if layout is None or batch_stride < 0:
+        raise ValueError(
+            f"{name} has strides {stack.strides}; cuBLAS needs one contiguous and none reversed"
+        )
     if max(*stack.shape, layout.leading) > MAX_SIZE:
         raise ValueError(
             f"{name} has shape {stack.shape} and strides {stack.strides}; "
             f"cuBLAS counts in int32, so cut it into pieces of at most {MAX_SIZE:,}"
         )
-    return layout
+    return layout._replace(batch_stride=batch_stride)
 
 
 def _library() -> Any:

@@ -8,6 +8,7 @@ from dspk_dask._backends.cuda.catalogue import family_module, spelled
 from dspk_dask._backends.cuda.device import cupy
 from dspk_dask._backends.cuda.signature import parameters_of
 from dspk_dask._backends.cuda.sources import COMPILER_OPTIONS, name_expression, source_of
+from dspk_dask._backends.cuda.tuning import THREADS
 
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 
@@ -63,3 +64,8 @@ def _compiled(family: str, name: str, arguments: tuple[str, ...], generated: str
 
 def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
+
+
+def thread_per_item(items: int) -> tuple[tuple[int], tuple[int]]:
+    """The grid and the block for a kernel in which each of `THREADS` threads takes one item."""
+    return (blocks_for(items, THREADS),), (THREADS,)

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dspk_dask._backends.cuda import tuning
 from dspk_dask._backends.cuda.blas import batched_product
 from dspk_dask._backends.cuda.catalogue import NARROW_FLOATS
 from dspk_dask._backends.cuda.catalogue.sums import CHANNEL_PADDING, MAX_PARTIAL_SUMS
 from dspk_dask._backends.cuda.device import cupy
-from dspk_dask._backends.cuda.launch import blocks_for, kernels_of
+from dspk_dask._backends.cuda.digits import Digits, digit_centre
+from dspk_dask._backends.cuda.launch import kernels_of, thread_per_item
 from dspk_dask._backends.cuda.splits import (
     Slab,
     padded,
@@ -31,15 +31,13 @@ kernel = kernels_of("sums")
 
 def integer_sums(block: Block) -> tuple[Block, Block]:
     channels, samples = block.shape
-    centre, entries = _digit_centre(block.dtype), _thread_per_entry(channels)
+    centre, entries = digit_centre(block.dtype), thread_per_item(channels**2)
     with block.device:
         sums = cupy.zeros(channels, np.int64)
         total = cupy.zeros((channels, channels), np.int64)
         workspace = _DigitWorkspace(block, block.itemsize)
         for slab in slabs_of(block, workspace.splits):
-            kernel("split_integers", block.dtype).launch(
-                *slab.tiling, slab.signal, centre, workspace.quads, sums
-            )
+            workspace.digits.cut_integers(slab, sums)
             for digit, strip in workspace.multiply(slab):
                 kernel("add_integer_strip").launch(*entries, strip, digit, total)
         products = cupy.empty_like(total)
@@ -61,37 +59,21 @@ class _DigitWorkspace:
     """Room for one slab's digits, and for their products."""
 
     def __init__(self, block: Block, places: int) -> None:
-        channels, length = block.shape[0], split_length(block)
-        rows = padded(channels, CHANNEL_PADDING)
+        length, rows = split_length(block), padded(len(block), CHANNEL_PADDING)
         self.splits = splits_per_slab(block, places * rows * (length + 4 * rows))
-        self.digits = cupy.empty((self.splits, places, rows, length), np.int8)
-        if rows > channels:
-            self.digits[:, :, channels:] = 0
-        self.quads = self.digits.view(np.uint32)
+        self.digits = Digits(block, places, self.splits)
         self.products = cupy.empty(self.splits * places * rows * rows, np.int32)
 
     def multiply(self, slab: Slab) -> Iterator[tuple[int, Block]]:
         """Each digit's strip of products with itself and higher digits, valid until the next."""
-        _, places, rows, length = self.digits.shape
-        stacked = self.digits[: slab.splits].reshape(slab.splits, places * rows, length)
-        for digit in range(places):
+        rows, stacked = self.digits.rows, self.digits.stacked[: slab.splits]
+        for digit in range(self.digits.places):
             upward = stacked[:, digit * rows :]
             strip = self.products[: slab.splits * rows * upward.shape[1]]
             batched_product(
                 upward[:, :rows], upward.transpose(0, 2, 1), strip.reshape(slab.splits, rows, -1)
             )
             yield digit, strip.reshape(slab.splits, rows, -1, rows)
-
-
-def _digit_centre(dtype: np.dtype) -> int:
-    """What to subtract so that the type's least value has -128 for every digit."""
-    if dtype.kind == "b":
-        return 0
-    return np.iinfo(dtype).min + (0x80 if dtype.itemsize == 1 else 0x8080)
-
-
-def _thread_per_entry(channels: int) -> tuple[tuple[int], tuple[int]]:
-    return (blocks_for(channels * channels, tuning.THREADS),), (tuning.THREADS,)
 
 
 def _deviation_sums(block: Block, shift: Block) -> Block:
@@ -105,7 +87,7 @@ def _deviation_sums(block: Block, shift: Block) -> Block:
 
 def _digit_products(block: Block, shift: Block) -> Block:
     """A matrix whose symmetric part is `Σd dᵀ`, to the bound in `quantum.cuh`."""
-    channels, entries = len(block), _thread_per_entry(len(block))
+    channels, entries = len(block), thread_per_item(len(block) ** 2)
     total = cupy.zeros((channels, channels), np.float64)
     workspace = _DigitWorkspace(block, FLOAT_DIGITS)
     for slab in slabs_of(block, workspace.splits):
@@ -114,7 +96,7 @@ def _digit_products(block: Block, shift: Block) -> Block:
             *slab.tiling, slab.signal, shift, split_length(block), peaks
         )
         kernel("split_floats", block.dtype).launch(
-            *slab.tiling, slab.signal, shift, peaks, workspace.quads
+            *slab.tiling, slab.signal, shift, peaks, workspace.digits.quads
         )
         for digit, strip in workspace.multiply(slab):
             kernel("add_float_strip").launch(*entries, strip, digit, peaks, total)
