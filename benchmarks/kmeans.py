@@ -1,0 +1,100 @@
+"""K-means and PCA."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from sklearn import cluster, decomposition
+
+import dspk_dask as dk
+from benchmarks.harness import Line, race
+from benchmarks.memory import flat_memory
+
+_PEAK_MEMORY = """
+import sys, dask.array as da, dspk_dask as dk
+x = da.random.default_rng(0).random((int(sys.argv[1]), 32), chunks=(125_000, 32), dtype="float32")
+dk.KMeans(64, max_iter=3, random_state=0).fit(x)
+"""
+
+
+def blobs(n: int, n_features: int, k: int) -> np.ndarray:
+    """They overlap, so that Lloyd's steps from a poor start do not settle early."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((k, n_features), np.float32)
+    return centres[rng.integers(k, size=n)] + rng.standard_normal((n, n_features), np.float32)
+
+
+def run(folder: Path) -> Iterator[Line]:
+    yield lloyd_in_memory()
+    yield lloyd_in_blocks()
+    yield from default_fit(500_000, 32, 64, target=2)
+    yield from default_fit(3000, 10, 20)
+    yield principal_components(500_000, 64)
+    yield principal_components(3000, 2000)
+    yield flat_memory("k-means, 5,000,000 × 32", _PEAK_MEMORY, 500_000, 5_000_000)
+
+
+def _same_steps(models: Mapping[str, Any]) -> None:
+    for model in models.values():
+        assert model.n_iter_ == 20
+        np.testing.assert_allclose(model.inertia_, models["ours"].inertia_, rtol=1e-3)
+
+
+def _lloyd(x: Any, name: str, peer: Any, target: float, repeats: int) -> Line:
+    options = {"n_clusters": 64, "init": np.array(x[:64]), "max_iter": 20, "tol": 0}
+    contenders = {"ours": lambda: dk.KMeans(**options).fit(x), name: lambda: peer(**options).fit(x)}
+    times = race(contenders, _same_steps, repeats=repeats)
+    return Line("20 Lloyd steps, 500,000 × 32, k = 64", name, times["ours"], times[name], target)
+
+
+def lloyd_in_memory() -> Line:
+    return _lloyd(blobs(500_000, 32, 64), "scikit-learn", cluster.KMeans, 1.5, 3)
+
+
+def lloyd_in_blocks() -> Line:
+    from dask_ml.cluster import KMeans
+
+    x = da.from_array(blobs(500_000, 32, 64), (62_500, 32)).persist()
+    return _lloyd(x, "dask-ml, both on 8 blocks", KMeans, 8, 3)
+
+
+def default_fit(n: int, n_features: int, k: int, target: float | None = None) -> Iterator[Line]:
+    x, inertias = blobs(n, n_features, k), {}
+
+    def measure(models: Mapping[str, Any]) -> None:
+        for name, model in models.items():
+            offsets = x - model.cluster_centers_[model.labels_]
+            inertias[name] = float(np.square(offsets).sum(dtype=float))
+            np.testing.assert_allclose(model.inertia_, inertias[name], rtol=1e-3)
+
+    times = race(
+        {
+            "ours": lambda: dk.KMeans(k, random_state=0).fit(x),
+            "theirs": lambda: cluster.KMeans(k, random_state=0).fit(x),
+        },
+        measure,
+    )
+    job = f"default k-means fit, {n:,} × {n_features}, k = {k}"
+    yield Line(job, "scikit-learn", times["ours"], times["theirs"], target)
+    both = inertias["ours"], inertias["theirs"]
+    yield Line(f"inertia: {job}", "scikit-learn", *both, 1, at_most=True, unit="")
+
+
+def principal_components(n: int, n_features: int) -> Line:
+    x = blobs(n, n_features, 20)
+
+    def agree(scores: Mapping[str, Any]) -> None:
+        variances = (part.var(axis=0, dtype=float) for part in scores.values())
+        np.testing.assert_allclose(*variances, rtol=1e-2)
+
+    times = race(
+        {
+            "ours": lambda: dk.PCA(10).fit_transform(x),
+            "theirs": lambda: decomposition.PCA(10, random_state=0).fit_transform(x),
+        },
+        agree,
+    )
+    job = f"PCA, 10 components of {n:,} × {n_features}"
+    return Line(job, "scikit-learn", times["ours"], times["theirs"])

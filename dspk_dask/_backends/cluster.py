@@ -1,0 +1,34 @@
+"""The contract of the primitives that fit and apply models of points."""
+
+from typing import Protocol, cast
+
+import numpy as np
+
+from dspk_dask._backends import family_of
+from dspk_dask._types import Array, Block
+
+
+class Clustering(Protocol):
+    """Points are `(observation, feature)` blocks of any real type and strides, and not empty.
+
+    The model's arrays are on the host, C-ordered, and in the type of the arithmetic: float32 or
+    float64.
+    """
+
+    def assign(
+        self, points: Block, centres: np.ndarray, weights: Block | None
+    ) -> tuple[Block, Block, Block]:
+        """Each point's nearest centre (int32, the lowest on a tie), its squared distance, and sums.
+
+        The sums are float64, with a row for each centre: `Σw·x`, then `Σw`, then `Σw·distance²`.
+        A point with no finite distance goes to centre 0, at infinity. `weights` is float64.
+        """
+
+    def project(
+        self, points: Block, origin: np.ndarray, matrix: np.ndarray, offset: np.ndarray
+    ) -> Block:
+        """`(points − origin) @ matrix + offset`."""
+
+
+def clustering_for(array: Array) -> Clustering:
+    return cast(Clustering, family_of(array, "cluster"))

@@ -1,0 +1,63 @@
+"""The nearest points so far: one heap for each query, with the worst point on top."""
+
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils
+
+from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.jit import inlined, kernel
+from dspk_dask._backends.cpu.vectors.core import intrinsic
+
+
+def empty(n: int, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Every slot is worse than any point, even one at a NaN distance."""
+    return np.full((n, k), np.nan, dtype), np.full((n, k), np.iinfo(np.int64).max)
+
+
+@intrinsic
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@inlined
+def offer(distances: Any, indices: Any, k: int, offered: Any, lanes: int, first: int) -> None:
+    """Consider the points `first + lane`, at `offered[lane]`, for each bit of `lanes`."""
+    while lanes:
+        lane = _lowest_bit(lanes)
+        lanes &= lanes - 1
+        if _is_worse(distances[0], indices[0], offered[lane], first + lane):
+            _replace_top(distances, indices, k, offered[lane], first + lane)
+
+
+@kernel
+def sort(distances: Any, indices: Any) -> None:
+    n, k = distances.shape
+    for i in range(n):
+        keys, values = v.advance(v.pointer(distances), i * k), v.advance(v.pointer(indices), i * k)
+        for last in range(k - 1, 0, -1):
+            distance, index = keys[last], values[last]
+            keys[last], values[last] = keys[0], values[0]
+            _replace_top(keys, values, last, distance, index)
+
+
+@inlined
+def _is_worse(distance: Any, index: int, other: Any, other_index: int) -> Any:
+    if distance < other or distance > other:
+        return distance > other
+    if np.isnan(distance) != np.isnan(other):
+        return np.isnan(distance)
+    return index > other_index
+
+
+@inlined
+def _replace_top(distances: Any, indices: Any, k: int, distance: Any, index: int) -> None:
+    at = np.int64(0)
+    while 2 * at + 1 < k:
+        left, right = 2 * at + 1, min(2 * at + 2, k - 1)
+        child = left + _is_worse(distances[right], indices[right], distances[left], indices[left])
+        if not _is_worse(distances[child], indices[child], distance, index):
+            break
+        distances[at], indices[at] = distances[child], indices[child]
+        at = child
+    distances[at], indices[at] = distance, index

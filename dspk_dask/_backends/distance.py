@@ -1,0 +1,47 @@
+"""The contract of the distance primitives."""
+
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+
+from dspk_dask._backends import family_of
+from dspk_dask._types import Array, Block
+
+METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "chebyshev", "minkowski", "hamming")
+"""Each backend defines each of these under its capitalised name."""
+
+
+class Metric(NamedTuple):
+    name: str
+    p: float
+    dtype: np.dtype
+    """float32 or float64: the type of the arithmetic, and of the result."""
+
+
+class Distances(Protocol):
+    """Points are `(observation, feature)` blocks of any real type and strides, and not empty.
+
+    A distance depends on its two points alone, so it has the same bits in any block, in either
+    order and from any of these functions.
+    """
+
+    def fill_distances(
+        self, x: Block, y: Block, metric: Metric, out: Block, mirror: Block | None = None
+    ) -> None:
+        """Write the distances to `out` and their transpose to `mirror`. Rows are contiguous."""
+
+    def fill_own_distances(self, x: Block, metric: Metric, out: Block) -> None:
+        """The same between the points of `x`, from one triangle and with a zero diagonal."""
+
+    def nearest(self, x: Block, y: Block, metric: Metric, k: int) -> tuple[Block, Block]:
+        """Distances and int64 indices for `k <= len(y)`, by distance (NaN last), then index."""
+
+
+def distances_for(array: Array) -> Distances:
+    return cast(Distances, family_of(array, "distance"))
+
+
+def distance_dtype(*dtypes: np.dtype) -> np.dtype:
+    """float32 for float16, float32, bool and 8-bit points, and otherwise float64."""
+    is_narrow = all(dtype.itemsize <= (4 if dtype.kind == "f" else 1) for dtype in dtypes)
+    return np.dtype(np.float32 if is_narrow else np.float64)

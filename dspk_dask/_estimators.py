@@ -1,0 +1,86 @@
+"""What the scikit-learn estimators share: taking points in, and giving results their labels."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_of, on_host
+from dspk_dask._labels import unlabelled
+from dspk_dask._labels.points import Axis, wrap_points
+from dspk_dask._types import Array, Block, Signal, is_cupy
+from dspk_dask.distance.arguments import Points, checked_points
+
+
+class PointEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer of NumPy, CuPy, Dask, xarray and pandas points."""
+
+    _features = Axis()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _record_features(self, x: Any, points: Points) -> None:
+        """Call when a fit has succeeded, since it makes the estimator count as fitted."""
+        validate_data(self, _with_names(x, points), skip_check_array=True)
+        self._features = points.features
+
+    def _fitted_points(self, x: Any) -> Points:
+        """Points with the features that were fitted."""
+        check_is_fitted(self)
+        points = as_points(x, self._features)
+        validate_data(self, _with_names(x, points), skip_check_array=True, reset=False)
+        self._features.require_same(points.features, "the fitted points and X")
+        return points
+
+    def _by_feature(self, values: np.ndarray, rows: str | None = None) -> Signal:
+        """A fitted vector, or a matrix along a new dimension `rows`, labelled as the features."""
+        if not self._features:
+            return values
+        if rows is None:
+            return wrap_points(values, self._features)
+        return wrap_points(values, Axis.numbered(rows, len(values)), self._features)
+
+
+def as_points(x: Any, features: Axis) -> Points:
+    """Arrays of other kinds than ours are converted, or refused, as scikit-learn does."""
+    is_ours = hasattr(x, "coords") or hasattr(x, "chunks") or is_cupy(x)
+    is_plain = isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and x.size > 0
+    if not (is_ours or is_plain):
+        x = check_array(x, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+    return checked_points(x, "X", features.dim)
+
+
+def _with_names(x: Any, points: Points) -> Any:
+    return x if hasattr(x, "columns") else points.data
+
+
+def per_point(data: Array, points: Points, columns: Axis | None = None) -> Signal:
+    return wrap_points(data, points.observations, columns) if points.observations else data
+
+
+def host_values(value: Any) -> np.ndarray:
+    """A small array of any kind, as NumPy's."""
+    value = unlabelled(value)
+    return on_host(value.compute() if _graph.is_lazy(value) else value)
+
+
+def refuse_non_finite(points: Block, first_row: int | None = None) -> None:
+    """Raise if a point is not finite. It reads the block, so call it only on suspicion."""
+    xp = backend_of(points).xp
+    is_finite = on_host(xp.isfinite(points).all(axis=1))
+    if not is_finite.all():
+        where = "" if first_row is None else f", as in row {first_row + np.argmin(is_finite)}"
+        raise ValueError(f"X contains NaN or infinity{where}: drop or fill such points first")
+
+
+def checked_result(result: Block, points: Block) -> Block:
+    """A result of finite points. Any other value would have spread to all of its row."""
+    if not backend_of(result).xp.isfinite(result[:, :1]).all():
+        refuse_non_finite(points)
+    return result

@@ -1,0 +1,121 @@
+"""The `map_pairs` verb: a function of every row block of `x` with every row block of `y`.
+
+A plain block × block graph keeps all of `y` alive. Here each block of `x` is made once and `y` is
+made again for it, block by block, unless `y` is small or stored already.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import GraphNode, TaskRef
+from dask.tokenize import tokenize
+
+from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._graph.recipes import Recipes, Tasks, add_task, merge_in_tree
+from dspk_dask._graph.rows import in_row_blocks
+from dspk_dask._types import Array, Block
+
+SMALL_BYTES = 8 * 2**20
+"""An operand of up to this size is made once and kept."""
+
+_RESULT_BLOCK_BYTES = 128 * 2**20
+_MOST_STATES_MERGED = 4
+
+
+def map_pairs(
+    function: Callable[..., Block], x: Array, y: Array | None, *, name: str, meta: Block
+) -> da.Array:
+    """The lazy `(len(x), len(y))` matrix whose blocks are `function(x_rows, y_rows)`.
+
+    Without `y` it is symmetric: a diagonal block is `function(x_rows)`, and those below are
+    transposes. Rows are cut where a block of the result would be too large.
+    """
+    entries = _RESULT_BLOCK_BYTES // meta.itemsize
+    side = math.isqrt(entries)
+    is_symmetric = y is None
+    if is_symmetric:
+        x = y = in_row_blocks(x, side)
+    else:
+        y = in_row_blocks(y, max(side, entries // _most_rows(x)))
+        x = in_row_blocks(x, max(side, entries // _most_rows(y)))
+
+    token = tokenize(function, x.name, y.name, is_symmetric)
+    name, tasks = f"dspk-{name}-{token}", Tasks()
+    y_block = _maker_of_blocks(x, y, tasks, token)
+    for i, j in np.ndindex(x.numblocks[0], y.numblocks[0]):
+        if is_symmetric and j < i:
+            add_task(tasks, (name, i, j), _transposed, TaskRef((name, j, i)))
+        else:
+            others = [] if is_symmetric and i == j else [y_block(i, j)]
+            add_task(tasks, (name, i, j), function, TaskRef((x.name, i, 0)), *others)
+    return da.Array(_graph_of(name, tasks, x, y), name, (x.chunks[0], y.chunks[0]), meta=meta)
+
+
+def fold_pairs(
+    summarize: Callable[[Block, Block], Any],
+    finish: Callable[[Any], Sequence[Block]],
+    x: Array,
+    y: Array,
+    *,
+    name: str,
+    metas: Sequence[Block],
+    width: int,
+) -> list[da.Array]:
+    """For each block of `x`, merge its states with the blocks of `y`, in order.
+
+    `finish(state)` gives a block for each of the lazy `(len(x), width)` results, like `metas`.
+    """
+    result_row_bytes = width * sum(meta.itemsize for meta in metas)
+    x = in_row_blocks(x, max(_RESULT_BLOCK_BYTES // (4 * result_row_bytes), 1))
+    y = in_row_blocks(y)
+    if y.nbytes <= SMALL_BYTES and x.numblocks[0] > 1:
+        y = y.rechunk(-1, method="tasks")
+
+    token = tokenize(summarize, finish, x.name, y.name)
+    pair, merge, last = (f"dspk-{name}-{stage}-{token}" for stage in ("block", "merge", "finish"))
+    tasks = Tasks()
+    y_block = _maker_of_blocks(x, y, tasks, token)
+    for i in range(x.numblocks[0]):
+        keys = [
+            add_task(tasks, (pair, i, j), summarize, TaskRef((x.name, i, 0)), y_block(i, j))
+            for j in range(y.numblocks[0])
+        ]
+        state = merge_in_tree(tasks, keys, merge, i, _MOST_STATES_MERGED)
+        add_task(tasks, (last, i, 0), finish, state)
+    graph = _graph_of(last, tasks, x, y)
+    together = da.Array(graph, last, (x.chunks[0], (width,)), meta=np.empty((0, 0), object))
+    return [
+        da.blockwise(_part, "ik", together, "ik", part=k, token=f"dspk-{name}", meta=meta)
+        for k, meta in enumerate(metas)
+    ]
+
+
+def _graph_of(name: str, tasks: Tasks, *operands: Array) -> HighLevelGraph:
+    return HighLevelGraph.from_collections(name, tasks, dependencies=operands)
+
+
+def _most_rows(x: Array) -> int:
+    most = max(x.chunks[0]) if is_lazy(x) else len(x)
+    return 1 if math.isnan(most) else max(most, 1)
+
+
+def _maker_of_blocks(
+    x: da.Array, y: da.Array, tasks: Tasks, token: str
+) -> Callable[[int, int], GraphNode | TaskRef]:
+    """A function of `(i, j)` that gives block `j` of `y`, for use with block `i` of `x`."""
+    if y.numblocks[0] == 1 or y.nbytes <= SMALL_BYTES:
+        return lambda _, j: TaskRef((y.name, j, 0))
+    recipes = Recipes(y)
+    return lambda i, j: recipes.block(j, tasks, token, copy=i)
+
+
+def _transposed(block: Block) -> Block:
+    return block.T
+
+
+def _part(blocks: Sequence[Block], part: int) -> Block:
+    return blocks[part]

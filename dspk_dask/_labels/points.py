@@ -1,0 +1,98 @@
+"""The labels of `(observation, feature)` points."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._types import Array, Signal
+
+_FEATURE_DIMS = ("feature", "component")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One dimension with its coordinates. Without a name it stands for an unlabelled axis."""
+
+    dim: Hashable = None
+    variables: dict[Hashable, xr.Variable] = field(default_factory=dict)
+    indexes: dict[Hashable, xr.Index] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return self.dim is not None
+
+    @classmethod
+    def of(cls, x: xr.DataArray, dim: Hashable, *, scalars: bool = False) -> Self:
+        wanted = [(dim,), ()] if scalars else [(dim,)]
+        variables = {key: v for key, v in x.coords.variables.items() if v.dims in wanted}
+        return cls(dim, variables, {k: v for k, v in x.xindexes.items() if k in variables})
+
+    @classmethod
+    def numbered(cls, dim: str, length: int) -> Self:
+        coords = xr.Coordinates({dim: np.arange(length)})
+        return cls(dim, dict(coords.variables), dict(coords.xindexes))
+
+    def apart_from(self, first: "Axis") -> "Axis":
+        """As the second of a pair: if any name is also the first's, all take the suffix `_2`."""
+        variables = {key: value for key, value in self.variables.items() if value.dims}
+        if {self.dim, *variables}.isdisjoint({first.dim, *first.variables}):
+            return Axis(self.dim, variables, self.indexes)
+        dims, names = {self.dim: f"{self.dim}_2"}, {key: f"{key}_2" for key in variables}
+        second = Axis(dims[self.dim])
+        renamed: dict[int, xr.Index] = {}  # The levels of a MultiIndex share one index.
+        for key, twin in names.items():
+            value = variables[key]
+            if (index := self.indexes.get(key)) is None:
+                second.variables[twin] = xr.Variable(dims[self.dim], value.data, value.attrs)
+            else:
+                second.indexes[twin] = renamed.setdefault(id(index), index.rename(names, dims))
+                second.variables[twin] = second.indexes[twin].create_variables()[twin]
+        return second.apart_from(first)
+
+    def require_same(self, other: "Axis", subject: str) -> None:
+        """Refuse to combine by position what the labels show to be different."""
+        if self.dim not in self.indexes or other.dim not in other.indexes:
+            return
+        ours, theirs = (axis.variables[axis.dim].to_numpy() for axis in (self, other))
+        if len(ours) == len(theirs) and (differ := ours.astype(object) != theirs).any():
+            at = int(np.argmax(differ))
+            raise ValueError(
+                f"{subject} differ in their features at position {at}: {ours[at]} and "
+                f"{theirs[at]}. Select the same features in the same order, or drop the labels"
+            )
+
+
+def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axis, Axis]:
+    """The values, and the labels of the observations and of the features.
+
+    Features are the second dimension, unless only the first is called `along`, `feature` or
+    `component`.
+    """
+    if isinstance(x, xr.Dataset):
+        raise TypeError(f"{name} is a Dataset; pass one variable, or {name}.to_stacked_array(...)")
+    if not isinstance(x, xr.DataArray):
+        return x, Axis(), Axis()
+    if x.ndim != 2:
+        raise ValueError(
+            f"{name} has dimensions {x.dims}, but points are (observation, feature): use "
+            f"{name}.stack(feature=...) or {name}.expand_dims('feature', -1)"
+        )
+    feature = next((dim for dim in (along, *_FEATURE_DIMS) if dim in x.dims), x.dims[1])
+    is_transposed = feature == x.dims[0]
+    observations = Axis.of(x, x.dims[is_transposed], scalars=True)
+    return x.data.T if is_transposed else x.data, observations, Axis.of(x, feature)
+
+
+def wrap_points(data: Array, rows: Axis, columns: Axis | None = None, name: Any = None) -> Signal:
+    """Label a vector or a matrix. An unlabelled axis is called `point`, or `feature` if second."""
+    rows = rows or Axis("point")
+    axes = [rows] if columns is None else [rows, (columns or Axis("feature")).apart_from(rows)]
+    coords = xr.Coordinates(
+        {key: value for axis in axes for key, value in axis.variables.items()},
+        {key: value for axis in axes for key, value in axis.indexes.items()},
+    )
+    wrapped = xr.DataArray(data, coords, [axis.dim for axis in axes])
+    wrapped.name = name  # Given to the constructor, None would become the Dask name.
+    return wrapped

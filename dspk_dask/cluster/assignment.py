@@ -1,0 +1,80 @@
+"""One block of points against the centres."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspk_dask._backends import backend_of, beside, on_host
+from dspk_dask._backends.cluster import clustering_for
+from dspk_dask._backends.distance import Metric, distance_dtype, distances_for
+from dspk_dask._estimators import checked_result, refuse_non_finite
+from dspk_dask._types import Block
+
+# Between these sizes, the squares of differences that matter stay far inside float32's range.
+_FLOAT32_SIZES = 1e-9, 1e12
+
+
+class ClusterSums(NamedTuple):
+    """A float64 row for each centre, on the host: `Σw·x`, then `Σw`, then `Σw·distance²`."""
+
+    table: np.ndarray
+
+    def merge(self, other: "ClusterSums") -> "ClusterSums":
+        return ClusterSums(self.table + other.table)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.table[:, -2]
+
+    @property
+    def inertia(self) -> float:
+        return float(self.table[:, -1].sum())
+
+    def means(self, otherwise: np.ndarray) -> np.ndarray:
+        weights = self.table[:, -2:-1]
+        out = otherwise.astype(np.float64)
+        return np.divide(self.table[:, :-2], weights, out=out, where=weights > 0)
+
+
+def in_working_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Centres or sampled points, in the type in which to compare them with points of `dtype`."""
+    is_moderate = _FLOAT32_SIZES[0] < abs(values).max() < _FLOAT32_SIZES[1]
+    working = distance_dtype(values.dtype, dtype) if is_moderate else np.float64
+    return np.ascontiguousarray(values, working)
+
+
+def assign(
+    centres: np.ndarray, first_row: int | None, points: Block, weights: Block | None = None
+) -> tuple[Block, Block, ClusterSums]:
+    """Labels, squared distances and sums. `centres` are in their working type."""
+    if weights is not None:
+        weights = beside(points, weights).astype(np.float64, copy=False)
+    labels, squared, table = clustering_for(points).assign(points, centres, weights)
+    sums = ClusterSums(on_host(table))
+    if np.isfinite(sums.inertia):
+        return labels, squared, sums
+    refuse_non_finite(points, first_row)
+    if centres.dtype == np.float64:
+        raise ValueError("the squared distances in X overflow float64: scale X down")
+    return assign(centres.astype(np.float64), first_row, points, weights)
+
+
+def cluster_sums(
+    centres: np.ndarray, first_row: int, points: Block, weights: Block | None = None
+) -> ClusterSums:
+    return assign(centres, first_row, points, weights)[2]
+
+
+def labels_of(points: Block, centres: np.ndarray) -> Block:
+    """As a column."""
+    if len(points) == 0:
+        return backend_of(points).xp.empty((0, 1), np.int32)
+    return assign(centres, None, points)[0][:, None]
+
+
+def distances_to(points: Block, centres: np.ndarray) -> Block:
+    out = backend_of(points).xp.empty((len(points), len(centres)), centres.dtype)
+    if len(points):
+        metric = Metric("euclidean", 2.0, centres.dtype)
+        distances_for(points).fill_distances(points, beside(points, centres), metric, out)
+    return checked_result(out, points)

@@ -1,0 +1,68 @@
+"""Lloyd's algorithm over all the points."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dspk_dask._graph.passes import Passes
+from dspk_dask.cluster.assignment import ClusterSums, cluster_sums, in_working_type
+from dspk_dask.cluster.sampling import Draw, take
+
+_SPARE_FAR_POINTS = 256  # The farthest may be copies of each other.
+
+
+class Fit(NamedTuple):
+    centres: np.ndarray
+    sums: ClusterSums
+    """Of the points about these very centres."""
+    n_steps: int
+
+
+def summed(data: Passes, centres: np.ndarray, label: str = "KMeans") -> ClusterSums:
+    working = in_working_type(centres, data.dtype)
+    return data.fold(cluster_sums, working, name="kmeans", label=label)
+
+
+def lloyd(data: Passes, centres: np.ndarray, max_iter: int, tol: float) -> Fit:
+    """One pass for each step, one for the final inertia, and one to fill any empty clusters."""
+    sums, inertia_when_reseeded = summed(data, centres, "KMeans: step 1"), math.inf
+    for step in range(1, max_iter + 1):
+        means = sums.means(centres)
+        moves = np.square(means - centres).sum(axis=1)
+        is_settled = moves.sum() <= tol * _mean_variance(sums, means, moves)
+        is_empty = sums.weights == 0
+        # Reseeding lowers the inertia, unless only rounding separates points from their centres.
+        if is_empty.any() and sums.inertia < inertia_when_reseeded:
+            means[is_empty] = _far_points(data, centres, int(is_empty.sum()))
+            is_settled, inertia_when_reseeded = False, sums.inertia
+        before, centres = centres, means.astype(centres.dtype)
+        if np.array_equal(before, centres):
+            break
+        sums = summed(data, centres, f"KMeans: step {step + 1}, inertia {sums.inertia:.6g}")
+        is_newly_empty = (sums.weights == 0) & ~is_empty
+        if is_settled and not is_newly_empty.any():
+            break
+    return Fit(centres, sums, step)
+
+
+def _mean_variance(sums: ClusterSums, means: np.ndarray, moves: np.ndarray) -> float:
+    """The features' mean variance, from the scatter within the clusters and between them."""
+    weights, total = sums.weights, sums.weights.sum()
+    overall = sums.table[:, :-2].sum(axis=0) / total
+    between = (weights * np.square(means - overall).sum(axis=1)).sum()
+    within = max(sums.inertia - (weights * moves).sum(), 0)
+    return float(within + between) / (total * means.shape[1])
+
+
+def _far_points(data: Passes, centres: np.ndarray, count: int) -> np.ndarray:
+    """The points farthest from the centres and from each other, or any if all lie on centres."""
+    working = in_working_type(centres, data.dtype)
+    drawn = take(data, Draw(count + _SPARE_FAR_POINTS, centres=working))
+    if len(drawn.rows) == 0:
+        drawn = take(data, Draw(1))
+    points, distances, chosen = drawn.points.astype(np.float64), drawn.priorities, []
+    for _ in range(count):
+        chosen.append(distances.argmax())
+        distances = np.minimum(distances, np.square(points - points[chosen[-1]]).sum(axis=1))
+    return points[chosen]

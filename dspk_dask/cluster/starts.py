@@ -1,0 +1,65 @@
+"""From the `init`, `n_init` and `random_state` parameters to starting centres."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from dspk_dask._backends.distance import distance_dtype
+from dspk_dask._estimators import host_values
+from dspk_dask._graph.passes import Passes
+from dspk_dask._labels.points import unwrap_points
+from dspk_dask._types import positive_integer, require_real
+from dspk_dask.cluster import seeding
+from dspk_dask.cluster.sampling import sample_of
+from dspk_dask.distance.arguments import Points
+
+_SEEDERS = {"auto": seeding.improved, "k-means++": seeding.plus_plus, "random": seeding.at_random}
+
+
+def checked_init(
+    init: Any, n_init: Any, random_state: Any, k: int, points: Points
+) -> Callable[[Passes, float], Iterable[np.ndarray]]:
+    """A function of the points and their total weight that gives each start's centres."""
+    if n_init == "auto":  # As in scikit-learn.
+        n_init = 10 if isinstance(init, str) and init == "random" else 1
+    n_init = positive_integer(n_init, "n_init")
+    if isinstance(init, str) and init in _SEEDERS:
+        return partial(_seeded, init, n_init, _generator(random_state), k)
+    if isinstance(init, str) or callable(init):
+        raise ValueError(
+            f"init must be {', '.join(map(repr, _SEEDERS))} or an array of centres, not {init!r}"
+        )
+    values, _, features = unwrap_points(init, "init", points.features.dim)
+    centres, shape = host_values(values), (k, points.data.shape[1])
+    require_real(centres.dtype, "init")
+    if centres.shape != shape:
+        raise ValueError(f"init has shape {centres.shape}, but (n_clusters, features) is {shape}")
+    features.require_same(points.features, "init and X")
+    if not np.isfinite(centres).all():
+        raise ValueError("init contains NaN or infinity")
+    return lambda data, _: [centres.astype(distance_dtype(data.dtype))]
+
+
+def _seeded(
+    init: str, n_init: int, rng: np.random.Generator, k: int, data: Passes, total_weight: float
+) -> Iterator[np.ndarray]:
+    sample = sample_of(data, total_weight, k, rng, distant=init != "random")
+    for _ in range(n_init):
+        yield _SEEDERS[init](sample, k, rng).astype(distance_dtype(data.dtype))
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return np.random.default_rng(int(random_state))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1, size=4))
+    raise ValueError(
+        "random_state must be None, an integer that is at least 0, or a NumPy Generator or "
+        f"RandomState, not {random_state!r}"
+    )

@@ -1,0 +1,43 @@
+"""Checking `sample_weight`."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._graph.passes import Passes, with_known_rows
+from dspk_dask._labels import unlabelled
+from dspk_dask._types import Array, Block
+
+
+class _Total(NamedTuple):
+    weight: float
+
+    def merge(self, other: "_Total") -> "_Total":
+        return _Total(self.weight + other.weight)
+
+
+def checked_weights(sample_weight: Any, n: int) -> tuple[Array | None, float]:
+    """The weights of `n` points, and their total. Lazy weights are read now."""
+    if sample_weight is None:
+        return None, float(n)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.broadcast_to(float(sample_weight), n)
+    weights = with_known_rows(_graph.as_array(unlabelled(sample_weight), "sample_weight"))
+    if weights.shape != (n,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; it needs one value for each of {n} points"
+        )
+    total = Passes(weights[:, None]).fold(_total, None, name="weights").weight
+    if total == 0:
+        raise ValueError("sample_weight is zero for every point; some must be positive")
+    return weights, total
+
+
+def _total(_: None, __: int, weights: Block) -> _Total:
+    total, least = float(weights.sum(dtype=np.float64)), float(weights.min())
+    if not (least >= 0 and np.isfinite(total)):
+        bad = least if least < 0 else total
+        raise ValueError(f"sample_weight must be finite and not negative, but holds {bad}")
+    return _Total(total)

@@ -1,0 +1,161 @@
+"""The estimator."""
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dspk_dask._backends import backend_of, empty_like_blocks
+from dspk_dask._backends.cluster import clustering_for
+from dspk_dask._backends.distance import distance_dtype
+from dspk_dask._estimators import (
+    PointEstimator,
+    as_points,
+    checked_result,
+    host_values,
+    per_point,
+)
+from dspk_dask._graph.rows import map_rows
+from dspk_dask._labels.points import Axis
+from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask._types import Array, Block, Signal
+from dspk_dask.decomposition.eigen import strongest
+from dspk_dask.stats import moments
+
+
+class PCA(PointEstimator):
+    """Principal component analysis in one pass over the points, as a scikit-learn estimator.
+
+    Parameters
+    ----------
+    n_components
+        How many to keep; or a fraction between 0 and 1, for the fewest that explain more than that
+        much of the variance. By default, as many as there are points or features.
+    whiten
+        Scale each component's scores to unit variance. A component with no variance scores zero.
+
+    Attributes
+    ----------
+    components_, mean_
+        `(component, feature)` and `(feature,)`, on the host, with scikit-learn's signs.
+    explained_variance_, explained_variance_ratio_, singular_values_, noise_variance_
+        As in scikit-learn.
+    n_components_, n_samples_
+        The number of components kept, and of points seen.
+    """
+
+    def __init__(self, n_components: int | float | None = None, *, whiten: bool = False) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Read `(observation, feature)` points once, now. `y` is ignored."""
+        points = as_points(X, Axis())
+        n_features = points.data.shape[1]
+        if n_features > MAX_CHANNELS:
+            raise ValueError(
+                f"X has shape {points.data.shape}, which means {n_features:,} features; the limit "
+                f"is {MAX_CHANNELS:,}. Points are (observation, feature): is X transposed?"
+            )
+        self._count_to_find(*points.data.shape)
+        state = moments(points.data.T)
+        n, count = state.count, self._count_to_find(state.count, n_features)
+        covariance = state.covariance(ddof=1)
+        if not (is_finite := np.isfinite(covariance.diagonal())).all():
+            raise ValueError(
+                f"X contains NaN or infinity, as in feature {np.argmin(is_finite)}: drop or fill "
+                "such points first"
+            )
+        variances, components = strongest(covariance, count)
+        total = covariance.trace()
+        ratios = variances / (total or 1)
+        if not isinstance(self.n_components, Integral | None):
+            count = min(
+                int(np.searchsorted(ratios.cumsum(), self.n_components, "right")) + 1, count
+            )
+        n_left = min(n, n_features) - count
+
+        self._record_features(X, points)
+        dtype = distance_dtype(points.data.dtype)
+        self.n_samples_, self.n_components_ = n, count
+        self._mean = state.mean
+        self.mean_ = self._by_feature(self._mean.astype(dtype))
+        self.components_ = self._by_feature(components[:count].astype(dtype, "C"), "component")
+        self._spreads = np.sqrt(variances[:count])
+        self.explained_variance_ = variances[:count].astype(dtype)
+        self.explained_variance_ratio_ = ratios[:count].astype(dtype)
+        self.singular_values_ = (self._spreads * np.sqrt(n - 1)).astype(dtype)
+        left = max(total - variances[:count].sum(), 0)
+        self.noise_variance_ = float(left / n_left) if n_left else 0.0
+        self._is_resolved = _above_rounding(variances, components, covariance, dtype)[:count]
+        return self
+
+    def transform(self, X: Any) -> Signal:
+        """The `(observation, component)` scores. Lazy for lazy points."""
+        points = self._fitted_points(X)
+        matrix = host_values(self.components_).T
+        dtype = distance_dtype(matrix.dtype, points.data.dtype)
+        if self.whiten:
+            matrix = matrix / np.where(self._is_resolved, self._spreads, np.inf)
+        # Far from zero, the rounding of the mean would shift every score.
+        origin = self._mean.astype(dtype)
+        scores = _mapped(points.data, origin, matrix, (origin - self._mean) @ matrix, "transform")
+        return per_point(scores, points, Axis.numbered("component", self.n_components_))
+
+    def inverse_transform(self, X: Any) -> Signal:
+        """The points that have these scores, with the fitted features' labels. Lazy if they are."""
+        check_is_fitted(self)
+        scores = as_points(X, Axis("component"))
+        if scores.data.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X has {scores.data.shape[1]} columns, but PCA has {self.n_components_} components"
+            )
+        matrix = host_values(self.components_)
+        origin = np.zeros(len(matrix), distance_dtype(matrix.dtype, scores.data.dtype))
+        if self.whiten:
+            matrix = matrix * self._spreads[:, None]
+        points = _mapped(scores.data, origin, matrix, self._mean, "inverse")
+        return per_point(points, scores, self._features)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _count_to_find(self, n: float, n_features: int) -> int:
+        """`n` may be NaN, for a lazy array of unknown length, which is checked again later."""
+        wanted, most = self.n_components, int(min(n_features, n))
+        if n < 2:
+            raise ValueError(f"PCA needs at least 2 points, but X has {n} (n_samples={n})")
+        if wanted is None or (isinstance(wanted, Real) and 0 < float(wanted) < 1):
+            return most
+        if isinstance(wanted, bool) or not isinstance(wanted, Integral) or not 1 <= wanted <= most:
+            raise ValueError(
+                f"n_components must be None, a fraction between 0 and 1, or an integer from 1 to "
+                f"{most} (n_samples={n}, n_features={n_features}), not {wanted!r}"
+            )
+        return int(wanted)
+
+
+def _above_rounding(
+    variances: np.ndarray, components: np.ndarray, covariance: np.ndarray, dtype: np.dtype
+) -> np.ndarray:
+    """Which variances exceed the errors of the covariance and of its decomposition."""
+    of_features = np.square(components) @ covariance.diagonal()
+    accuracy = 1e-6 if dtype == np.float32 else 1e-12
+    return variances > accuracy * of_features + 1e-15 * variances[0]
+
+
+def _mapped(
+    x: Array, origin: np.ndarray, matrix: np.ndarray, offset: np.ndarray, name: str
+) -> Array:
+    """`(x − origin) @ matrix + offset`, in origin's type."""
+    operands = [np.ascontiguousarray(part, origin.dtype) for part in (origin, matrix, offset)]
+    meta = empty_like_blocks(x, origin.dtype, 2)
+    return map_rows(_project, x, *operands, name=f"pca-{name}", meta=meta, width=len(offset))
+
+
+def _project(points: Block, origin: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> Block:
+    if len(points) == 0:
+        return backend_of(points).xp.empty((0, len(offset)), offset.dtype)
+    return checked_result(clustering_for(points).project(points, origin, matrix, offset), points)

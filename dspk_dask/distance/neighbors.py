@@ -1,0 +1,101 @@
+"""The nearest points, without the matrix of distances."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_of, empty_like_blocks
+from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._graph.pairs import fold_pairs
+from dspk_dask._graph.recipes import merged
+from dspk_dask._graph.rows import pieces_of
+from dspk_dask._graph.threads import on_threads
+from dspk_dask._labels.points import Axis, wrap_points
+from dspk_dask._limits import require_fits_memory
+from dspk_dask._types import Block, Signal, is_cupy, positive_integer
+from dspk_dask.distance.arguments import checked_metric, checked_pair
+
+_FEWEST_QUERIES_SHARED = 4096  # With fewer, threads share `y`, so that it is packed only once.
+
+
+class Neighbors(NamedTuple):
+    """Each query's nearest `k` among `seen` points, or all of them if there are fewer."""
+
+    k: int
+    seen: int
+    distances: Block
+    indices: Block
+
+    def merge(self, later: "Neighbors") -> "Neighbors":
+        xp = backend_of(self.distances).xp
+        distances = xp.concatenate([self.distances, later.distances], axis=1)
+        indices = xp.concatenate([self.indices, later.indices + self.seen], axis=1)
+        order = xp.argsort(distances, axis=1, kind="stable")[:, : self.k]
+        kept = (xp.take_along_axis(values, order, axis=1) for values in (distances, indices))
+        return Neighbors(self.k, self.seen + later.seen, *kept)
+
+    def found(self) -> tuple[Block, Block]:
+        _require_enough(self.k, self.seen)
+        return self.distances, self.indices
+
+
+def nearest(
+    x: Signal, y: Signal, *, k: int = 1, metric: str = "euclidean", p: float = 2
+) -> tuple[Signal, Signal]:
+    """For each point of `x`, the distances to its `k` nearest points of `y`, and their indices.
+
+    Both are `(len(x), k)`, nearest first. Ties go to the lower index, and NaN comes last. The
+    matrix of distances is never formed, and either side may be larger than memory: a large lazy
+    `y` is read once for each block of `x`. Compute both results in one `dask.compute`, or the
+    search runs twice.
+
+    The points, `metric` and `p` are those of `pairwise_distances`.
+    """
+    queries, candidates = checked_pair(x, y)
+    x, y = queries.data, candidates.data
+    checked, k = checked_metric(metric, p, x, y), positive_integer(k, "k")
+    _require_enough(k, y.shape[0])
+    if _graph.is_lazy(x) or _graph.is_lazy(y):
+        metas = [empty_like_blocks(x, dtype, 2) for dtype in (checked.dtype, np.int64)]
+        search = partial(_search, checked, k)
+        distances, indices = fold_pairs(
+            search, Neighbors.found, x, y, name="nearest", metas=metas, width=k
+        )
+    else:
+        distances, indices = nearest_in_memory(x, y, checked, k)
+    if not queries.observations:
+        return distances, indices
+    axes = queries.observations, Axis.numbered("neighbor", k)
+    return wrap_points(distances, *axes, "distance"), wrap_points(indices, *axes, "index")
+
+
+def nearest_in_memory(x: Block, y: Block, metric: Metric, k: int) -> tuple[Block, Block]:
+    if is_cupy(x):
+        return _search(metric, k, x, y).found()
+    require_fits_memory((len(x), k), np.dtype(np.int64))
+    if len(x) < min(_FEWEST_QUERIES_SHARED, len(y) // (64 * k)):
+        parts = on_threads(lambda rows: _search(metric, k, x, y[rows]), pieces_of(y, len(x)))
+        return merged(*parts).found()
+    distances, indices = np.empty((len(x), k), metric.dtype), np.empty((len(x), k), np.int64)
+
+    def fill(rows: slice) -> None:
+        distances[rows], indices[rows] = _search(metric, k, x[rows], y).found()
+
+    on_threads(fill, pieces_of(x, len(y)))
+    return distances, indices
+
+
+def _search(metric: Metric, k: int, x: Block, y: Block) -> Neighbors:
+    shape = len(x), min(k, len(y))
+    if 0 in shape:
+        xp = backend_of(x).xp
+        return Neighbors(k, len(y), xp.empty(shape, metric.dtype), xp.empty(shape, np.int64))
+    return Neighbors(k, len(y), *distances_for(x).nearest(x, y, metric, shape[1]))
+
+
+def _require_enough(k: int, count: float) -> None:
+    """`count` may be NaN, for a lazy array of unknown length, which is checked when computed."""
+    if k > count:
+        raise ValueError(f"k={k} is more than the {count} points in y: lower k")

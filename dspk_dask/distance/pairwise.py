@@ -1,0 +1,95 @@
+"""The matrix of distances."""
+
+from functools import partial
+from typing import Any
+
+from dspk_dask import _graph
+from dspk_dask._backends import backend_of, empty_like_blocks
+from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._graph.pairs import map_pairs
+from dspk_dask._graph.rows import row_slices, rows_per_block
+from dspk_dask._graph.threads import on_threads
+from dspk_dask._labels.points import Axis, wrap_points
+from dspk_dask._limits import require_fits_memory
+from dspk_dask._types import Array, Block, Signal, is_cupy
+from dspk_dask.distance.arguments import checked_metric, checked_pair, checked_points
+
+# A thread's share of the matrix. Wide shares keep threads off each other's memory pages.
+_SHARE_ROWS, _SHARE_COLUMNS = 512, 16_384
+
+
+def pairwise_distances(
+    x: Signal, y: Signal | None = None, *, metric: str = "euclidean", p: float = 2
+) -> Signal:
+    """The distance from each point of `x` to each point of `y`.
+
+    Values are SciPy's, except that the cosine distance to a zero vector is 1. They are float32 for
+    float16, float32, bool and 8-bit points, and otherwise float64. The result is lazy if either
+    input is.
+
+    Parameters
+    ----------
+    x, y
+        `(observation, feature)` points. Without `y` the matrix is that of `x` with itself: exactly
+        symmetric, with a zero diagonal, for about half the work.
+    metric
+        `"euclidean"`, `"sqeuclidean"`, `"manhattan"` (or `"cityblock"`), `"cosine"`,
+        `"chebyshev"`, `"minkowski"`, or `"hamming"`, the fraction of features that differ.
+    p
+        The order of the Minkowski distance, from 1 to infinity.
+    """
+    first, second = (checked_points(x, "x"),) * 2 if y is None else checked_pair(x, y)
+    checked = checked_metric(metric, p, first.data, second.data)
+    matrix = distance_matrix(first.data, None if y is None else second.data, checked)
+    if not first.observations and not second.observations:
+        return matrix
+    return wrap_points(matrix, first.observations, second.observations or Axis("point"))
+
+
+def distance_matrix(x: Array, y: Array | None, metric: Metric) -> Array:
+    if _graph.is_lazy(x) or _graph.is_lazy(y):
+        meta = empty_like_blocks(x, metric.dtype, 2)
+        return map_pairs(partial(_of_blocks, metric), x, y, name="distances", meta=meta)
+    try:
+        require_fits_memory((len(x), len(x if y is None else y)), metric.dtype)
+    except MemoryError as error:
+        raise MemoryError(f"{error}; for the closest points alone, use nearest") from None
+    return _of_blocks(metric, x, y, run=on_threads)
+
+
+def _in_turn(function: Any, items: Any) -> list[Any]:
+    return [function(item) for item in items]
+
+
+def _of_blocks(metric: Metric, x: Block, y: Block | None = None, *, run: Any = _in_turn) -> Block:
+    primitives, others = distances_for(x), x if y is None else y
+    out = backend_of(x).xp.empty((len(x), len(others)), metric.dtype)
+    if out.size == 0:
+        return out
+
+    def fill(share: tuple[slice, slice]) -> None:
+        rows, columns = share
+        if y is not None:
+            primitives.fill_distances(x[rows], y[columns], metric, out[share])
+        elif rows == columns:
+            primitives.fill_own_distances(x[rows], metric, out[share])
+        else:
+            primitives.fill_distances(x[rows], x[columns], metric, out[share], out[columns, rows])
+
+    if is_cupy(x):
+        fill((slice(None), slice(None)))
+    else:
+        run(fill, _shares(x, len(others), is_symmetric=y is None))
+    return out
+
+
+def _shares(x: Block, n_columns: int, *, is_symmetric: bool) -> list[tuple[slice, slice]]:
+    n_rows = min(_SHARE_ROWS * max(_SHARE_ROWS // n_columns, 1), rows_per_block(x))
+    if len(x) <= n_rows and len(x) * n_columns * x.shape[1] > 2**24:
+        n_rows = max(len(x) // 4, 128)
+    shares = []
+    for rows in row_slices(len(x), n_rows):
+        starts = range(rows.stop if is_symmetric else 0, n_columns, _SHARE_COLUMNS)
+        shares += [(rows, slice(start, start + _SHARE_COLUMNS)) for start in starts]
+        shares += [(rows, rows)] if is_symmetric else []
+    return shares
