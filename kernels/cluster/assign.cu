@@ -7,7 +7,7 @@
 // `sums` is (block, centre, column), and starts at zero. Its columns are the weighted features,
 // then the weight, then the weighted squared distance. Empty `weights` are all 1.
 template <typename T>
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<T>)
+__global__ void __launch_bounds__(THREADS, (RESIDENT_BLOCKS<Sqeuclidean, T>))
     assign(View<const T, 2> x, View<const T, 2> centres, View<const float64, 1> weights,
            View<int32, 1> labels, View<T, 1> squared, View<float64, 3> sums) {
   __shared__ Tile<T> tile;

@@ -4,7 +4,7 @@
 // `mirror`, unless it is empty, receives the transpose. With `is_own`, y is x and `mirror` is `out`,
 // and only the upper triangle is computed.
 template <typename Metric, typename T>
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<T>)
+__global__ void __launch_bounds__(THREADS, (RESIDENT_BLOCKS<Metric, T>))
     fill_distances(View<const T, 2> x, View<const T, 2> y, float64 p, bool is_own, View<T, 2> out,
                    View<T, 2> mirror) {
   __shared__ Tile<T> tile;

@@ -20,6 +20,8 @@ __device__ __forceinline__ float64 power(float64 base, float64 exponent) {
 }
 
 struct Summed {
+  static constexpr bool NEEDS_MANY_REGISTERS = false;
+
   // Moves a short sum into the long one. What was rounded off stays, so long sums do not drift.
   template <typename T>
   __device__ static void carry(T& high, T& low) {
@@ -68,6 +70,8 @@ struct Chebyshev : Summed {
 
 // For p other than 1, 2 and infinity.
 struct Minkowski : Summed {
+  static constexpr bool NEEDS_MANY_REGISTERS = true;
+
   template <typename T>
   __device__ static T step(T total, T a, T b, T p) {
     const T size = fabs(a - b);

@@ -45,7 +45,7 @@ struct Heap {
 
 // The results are (query, stripe, k). A stripe of fewer than k points is filled up with NaN.
 template <typename Metric, typename T>
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS<T>)
+__global__ void __launch_bounds__(THREADS, (RESIDENT_BLOCKS<Metric, T>))
     find_nearest(View<const T, 2> x, View<const T, 2> y, float64 p, int64 stripe,
                  View<T, 3> distances, View<int64, 3> indices) {
   __shared__ Tile<T> tile;

@@ -9,8 +9,8 @@ constexpr int32 PATCHES = TILE / PATCH;
 static_assert(PATCHES * PATCHES == THREADS, "one thread for each patch");
 
 // Without this bound the compiler spills registers to fit one more block on a multiprocessor.
-template <typename T>
-constexpr int32 RESIDENT_BLOCKS = sizeof(T) == 4 ? 2 : 1;
+template <typename Metric, typename T>
+constexpr int32 RESIDENT_BLOCKS = sizeof(T) == 4 && !Metric::NEEDS_MANY_REGISTERS ? 2 : 1;
 
 // The extra column lets a warp read down a column without bank conflicts.
 template <typename T>
