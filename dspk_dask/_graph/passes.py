@@ -13,8 +13,9 @@ import dask
 from dask.delayed import Delayed
 
 from dspk_dask._graph.arrays import aligned_with, is_lazy
-from dspk_dask._graph.computing import _is_watched, compute
+from dspk_dask._graph.computing import compute
 from dspk_dask._graph.folding import State
+from dspk_dask._graph.progress import is_watched
 from dspk_dask._graph.recipes import Recipes, Tasks, add_shared, add_task, merge_in_tree, merged
 from dspk_dask._graph.rows import in_row_blocks, pieces_of
 from dspk_dask._graph.threads import on_threads
@@ -74,7 +75,7 @@ class Passes:
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
         """On a terminal or in a notebook, name each pass once the job has proved long."""
-        self._status = _Status() if _is_watched() else None
+        self._status = _Status() if is_watched() else None
         try:
             yield
         finally:
