@@ -1,6 +1,7 @@
 """The covariance on a GPU, beside CuPy's and beside the copy that it has to wait for."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import dask.array as da
 import numpy as np
 
 import dspk_dask as dk
-from benchmarks.harness import Line, race
+from benchmarks.gpu_harness import race_on_gpu
+from benchmarks.harness import Line
 from benchmarks.recordings import noise_file
 from dspk_dask._backends import backend_named
 from dspk_dask._graph.arrays import viewed_in_pieces
@@ -30,11 +32,7 @@ def run(folder: Path, n_samples: int = 600_000) -> Iterator[Line]:
             if name != "copy":
                 np.testing.assert_allclose(cupy.asnumpy(result), expected, atol=1e-6 * 30**2)
 
-    def timed(contenders: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-        def finished(contender: Callable[[], Any]) -> Callable[[], Any]:
-            return lambda: (contender(), cupy.cuda.runtime.deviceSynchronize())[0]
-
-        return race({name: finished(call) for name, call in contenders.items()}, agree)
+    timed = partial(race_on_gpu, agree=agree)
 
     for dtype in ("int16", "float32"):
         x = cuda.upload(pinned).astype(dtype, copy=False).T

@@ -113,9 +113,10 @@ def test_a_missing_cupy_is_a_device_error(monkeypatch, open_on):
         open_on(device="gpu")
 
 
-def test_the_gpu_benchmark_runs_and_its_contenders_agree(cp, monkeypatch, tmp_path):
-    from benchmarks import gpu_covariance
+def test_the_gpu_benchmarks_run_and_their_contenders_agree(cp, monkeypatch, tmp_path):
+    from benchmarks import gpu_covariance, gpu_primitives
 
     monkeypatch.setattr(gpu_covariance, "CHANNELS", 4)
     monkeypatch.setattr("benchmarks.harness._let_blas_threads_sleep", lambda: None)
     assert all(line.ratio > 0 for line in gpu_covariance.run(tmp_path, n_samples=500))
+    assert len(list(gpu_primitives.against_a_copy((4, 300)))) == 3
