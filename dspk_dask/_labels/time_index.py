@@ -33,14 +33,14 @@ class SampleClock(CoordinateTransform):
         ticks = np.where(np.abs(ticks - whole) <= 1e-6 + 2e-15 * np.abs(ticks), whole, ticks)
         return (ticks - self.samples.start) / self.samples.step
 
-    def equals(self, other: CoordinateTransform, **options: Any) -> bool:
+    def equals(self, other: CoordinateTransform | None, **options: Any) -> bool:
         if not isinstance(other, SampleClock):
             return False
         return (self.samples, self.rate) == (other.samples, other.rate)
 
 
 class _TimeVariable(xr.Variable):
-    """Stays unstored through `compute`, `chunk` and `tokenize`, which expand a plain variable."""
+    """Stays unstored through `compute`, `chunk`, `equals` and `tokenize`, unlike its base."""
 
     __slots__ = ()
 
@@ -53,6 +53,12 @@ class _TimeVariable(xr.Variable):
 
     def chunk(self, *args: Any, **options: Any) -> Self:
         return self.copy(deep=False) if self._clock else super().chunk(*args, **options)
+
+    def equals(self, other: Any, *args: Any, **options: Any) -> bool:
+        theirs = getattr(getattr(other, "variable", other), "_clock", None)
+        if self._clock and self._clock.equals(theirs) and self.dims == other.dims:
+            return True
+        return super().equals(other, *args, **options)
 
     def __dask_tokenize__(self) -> object:
         if not (clock := self._clock):

@@ -1,8 +1,6 @@
 """Recordings on disk. Each format describes its bytes, and one reader turns them into blocks."""
 
-from dspk_dask.io.arrays import as_recording
-from dspk_dask.io.opening import list_streams, open_recording
-from dspk_dask.io.saving import save_recording
-from dspk_dask.io.simulation import simulate
+import lazy_loader
 
-__all__ = ["as_recording", "list_streams", "open_recording", "save_recording", "simulate"]
+# xarray imports `xarray_backend` whenever it opens anything, so nothing is imported until used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

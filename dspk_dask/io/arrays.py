@@ -15,28 +15,37 @@ from dspk_dask._labels.time_index import TimeIndex, sample_rate_of, time_coordin
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import Array, Block, require_real
 from dspk_dask.io.arguments import block_length, positive_number
+from dspk_dask.io.interop.incoming import described
 from dspk_dask.io.memmaps import in_file
 from dspk_dask.io.probes import POSITION_LABELS, sites_of
-from dspk_dask.io.reader import labelled, lazy_samples
+from dspk_dask.io.reader import labelled, lazy_samples, to_recording
 
 
 def as_recording(
     obj: Any, *, sample_rate: float | None = None, probe: Any = None, chunks: int | str = "auto"
 ) -> xr.DataArray:
-    """A lazy, labelled recording around a `(channel, time)` array, which is not copied.
+    """A lazy, labelled recording around samples that are not copied.
 
-    `obj` is a NumPy, CuPy or Dask array, a memmap or a `DataArray`; for `(time, channel)` data
-    pass `obj.T`. Without a `sample_rate` there is no `time` coordinate. `probe` and `chunks` are
-    as in `open_recording`, except that `"auto"` keeps the chunks of a Dask array.
+    `obj` is a SpikeInterface recording, an MNE `Raw`, a `DataArray`, or a `(channel, time)` NumPy,
+    CuPy or Dask array or memmap; for `(time, channel)` data pass `obj.T`. Without a `sample_rate`
+    there is no `time` coordinate. `probe` and `chunks` are as in `open_recording`, except that
+    `"auto"` keeps the chunks of a Dask array.
     """
     rate = None if sample_rate is None else positive_number(sample_rate, "sample_rate")
     if isinstance(obj, xr.DataArray):
         recording = _from_labelled(obj, rate, chunks)
+    elif description := described(obj):
+        if rate not in (None, description.sample_rate):
+            raise ValueError(
+                f"sample_rate={sample_rate!r} was passed, but obj has "
+                f"{description.sample_rate} Hz. Leave sample_rate out"
+            )
+        recording = to_recording(description, chunks, "cpu")
     else:
         recording = labelled(_blocks(obj, chunks), rate, {}, {})
     if probe is None:
         return recording
-    sites = sites_of(probe, recording.sizes["channel"])
+    sites = sites_of(probe, recording["channel"].to_numpy())
     if not np.array_equal(sites.channels, np.arange(recording.sizes["channel"])):
         recording = recording.isel(channel=sites.channels)
     positions = {name: ("channel", values) for name, values in sites.labels.items()}
@@ -114,8 +123,8 @@ def _checked(array: Any) -> Array:
         raise TypeError("a recording cannot be a masked array. Pass array.filled(value)")
     if not isinstance(array, np.ndarray | da.Array) and device_of(array) != "gpu":
         raise TypeError(
-            "a recording must be a NumPy, CuPy or Dask array or a DataArray, not "
-            f"{type(array).__name__}. For a file, use open_recording"
+            "a recording must be a NumPy, CuPy or Dask array, a DataArray, a SpikeInterface "
+            f"recording or an MNE Raw, not {type(array).__name__}. For a file, use open_recording"
         )
     require_real(array.dtype, "the recording")
     array = array[None] if array.ndim == 1 else array

@@ -46,12 +46,14 @@ class Description:
     labels: Mapping[str, Any] = field(default_factory=dict)
     """One value for each channel: `channel`, `gain`, `offset`, `x`, `y`, `shank` and so on."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    """`units` is `"count"` for integers and `"1"` for floats, unless it is given here."""
+    """Unless `units` is given here, it is `"1"` for floats with no gain, and else `"count"`."""
     clock: tuple[float, int, int] | None = None
     """For a saved slice: the original rate, and the first sample and the step at that rate."""
     other_coords: Mapping[str, xr.Variable] = field(default_factory=dict)
     """Saved coordinates that are scalars, or run along time."""
     name: str | None = None
+    chunk_length: int = 1
+    """Samples that are decoded together. Default blocks hold whole chunks where they can."""
 
     def select(self, channels: np.ndarray) -> Self:
         labels = {name: values[channels] for name, values in self.labels.items()}

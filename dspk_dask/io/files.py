@@ -31,7 +31,7 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever a damaged file provokes, here or in a library, into an error that names it."""
     try:
         yield
-    except (RecordingError, ImportError, Warning):
+    except (RecordingError, Warning):
         raise
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
@@ -84,15 +84,24 @@ def read_exactly(handle: FileIO, offset: int, out: np.ndarray) -> None:
         rest = rest[count:]
 
 
-def read_header(path: Path) -> str:
-    """The text of a header or probe file, in any encoding that Windows editors save."""
+def require_small(path: Path) -> None:
     with reading(path):
         if (size := path.stat().st_size) > MAX_HEADER_BYTES:
             raise RecordingError(
-                f"{path} has {size:,} bytes, too many for a header; the limit is "
-                f"{MAX_HEADER_BYTES:,}. Check that it is the right file"
+                f"{path} has {size:,} bytes, too many for a header or a probe; the limit is "
+                f"{MAX_HEADER_BYTES // 2**20} MiB. Check that it is the right file"
             )
-        content = path.read_bytes()
+
+
+def read_header(path: Path) -> str:
+    """The text of a header or probe file."""
+    require_small(path)
+    with reading(path):
+        return decoded(path.read_bytes())
+
+
+def decoded(content: bytes) -> str:
+    """Text in any encoding that Windows editors save."""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if wide else "utf-8-sig")

@@ -16,11 +16,11 @@ from dspk_dask.io.arguments import positive_number, sample_type, whole_number
 from dspk_dask.io.choice import choose
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import reading
-from dspk_dask.io.formats import FORMATS, HEADERLESS, binary, format_of
+from dspk_dask.io.formats import HEADERLESS, streams_of
 from dspk_dask.io.joined import join
 from dspk_dask.io.probes import POSITION_LABELS, sites_of
 from dspk_dask.io.reader import to_recording
-from dspk_dask.io.staging import restore_interrupted
+from dspk_dask.io.staging import require_finished, restore_interrupted
 
 PathLike = str | os.PathLike[str]
 
@@ -52,12 +52,13 @@ def open_recording(
     n_channels, sample_rate, dtype, header_bytes, layout
         Describe a headerless file, which needs the first two. `n_channels` counts every stored
         column, `dtype` is int16 unless given, and `layout` is `"interleaved"` or `"planar"`.
-        Where the file has a header, they must agree with it.
+        Where the file has a header, they must agree with it. A `.npy` or bare Zarr array takes
+        its rate from `sample_rate`, and is `(time, channel)` if `n_channels` says so.
     gain
         Microvolts per count: one number, or one for each channel before `probe` selects.
     probe
-        An `(n, 2)` array of positions in µm, or a Kilosort dict (`chanMap` from 0, `xc`, `yc` and
-        optionally `kcoords`), which also selects and orders the channels.
+        A probe file, a probeinterface probe, an `(n, 2)` array of positions in µm, or a Kilosort
+        dict (`chanMap` from 0, `xc`, `yc`, optionally `kcoords`). It selects and orders channels.
     chunks
         Samples per block.
     device
@@ -138,13 +139,10 @@ def _paths(path: Any) -> list[Path]:
 
 def _streams(path: Path, format: str | None, stated: Mapping[str, Any]) -> tuple[str, list[Stream]]:
     with reading(path):
+        require_finished(path)
         if not path.exists():
             restore_interrupted(path)
-        name = format_of(path, format)
-        if name == HEADERLESS:
-            path.stat()
-            return name, binary.streams(path, **stated)
-        return name, FORMATS[name].streams(path)
+        return streams_of(path, format, stated)
 
 
 def _require_agreement(path: Path, description: Description, stated: Mapping[str, Any]) -> None:
@@ -179,13 +177,13 @@ def _with_gain(description: Description, gain: Any) -> Description:
             f"{n_channels} channels"
         )
     labels = {"offset": np.zeros(n_channels), **description.labels}
-    return replace(description, labels={**labels, "gain": np.full(n_channels, gains, np.float64)})
+    labels["gain"] = np.full(n_channels, gains, np.float64)
+    return replace(description, labels=labels, attrs={**description.attrs, "units": "count"})
 
 
 def _with_probe(description: Description, probe: Any) -> Description:
-    n_channels = len(description.rows)
-    sites = sites_of(probe, n_channels)
     kept = {name: v for name, v in description.labels.items() if name not in POSITION_LABELS}
-    named = replace(description, labels={"channel": np.arange(n_channels), **kept})
+    named = replace(description, labels={"channel": np.arange(len(description.rows)), **kept})
+    sites = sites_of(probe, np.asarray(named.labels["channel"]))
     selected = named.select(sites.channels)
     return replace(selected, labels={**selected.labels, **sites.labels})

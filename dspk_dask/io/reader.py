@@ -47,9 +47,13 @@ class WindowReader:
         return staging((n_rows, n_samples), self.samples.dtype)
 
 
-def lazy_samples(samples: Samples, rows: np.ndarray, chunks: Any, device: str) -> Array:
+def lazy_samples(
+    samples: Samples, rows: np.ndarray, chunks: Any, device: str, chunk_length: int = 1
+) -> Array:
     n_stored, n_samples = samples.shape
     default = samples_per_block(n_stored * samples.dtype.itemsize)
+    if chunk_length <= 4 * default:
+        default = max(default // chunk_length, 1) * chunk_length
     length = block_length(chunks, default, n_samples)
     # A view keeps the whole buffer alive, which is only worth it for most of the rows.
     as_view = 2 * len(rows) > n_stored and (np.diff(rows) == 1).all()
@@ -74,7 +78,7 @@ def labelled(
 ) -> xr.DataArray:
     """A recording around `(channel, time)` data."""
     n_channels, n_samples = data.shape
-    attrs = {"units": "1" if data.dtype.kind == "f" else "count", **attrs}
+    attrs = {"units": "1" if data.dtype.kind == "f" and "gain" not in labels else "count", **attrs}
     coords = xr.Coordinates(
         {
             name: values if isinstance(values, xr.Variable) else ("channel", values)
@@ -95,7 +99,9 @@ def labelled(
 
 
 def to_recording(description: Description, chunks: Any, device: str) -> xr.DataArray:
-    data = lazy_samples(description.samples, description.rows, chunks, device)
+    data = lazy_samples(
+        description.samples, description.rows, chunks, device, description.chunk_length
+    )
     labels = {**description.labels, **description.other_coords}
     recording = labelled(
         data, description.sample_rate, labels, description.attrs, description.clock

@@ -22,7 +22,10 @@ from pathlib import Path
 
 import locket
 
+from dspk_dask._errors import RecordingError
+
 _PATIENCE_SECONDS = 30
+_STAGE_NAME = re.compile(r"\.(?P<target>.+)\.[0-9a-f]{12}\.saving")
 
 
 @contextmanager
@@ -44,6 +47,11 @@ def restore_interrupted(target: Path) -> None:
     with suppress(OSError):
         if any(stage.old.exists() for stage in _stages(target)):
             _clear_abandoned(target)
+
+
+def require_finished(path: Path) -> None:
+    if any(_STAGE_NAME.fullmatch(part) for part in path.absolute().parts):
+        raise RecordingError(f"{path} belongs to an unfinished save, so samples are missing")
 
 
 def _require_vacant(paths: list[Path], overwrite: bool) -> None:
@@ -122,10 +130,9 @@ class _Stage:
 
 
 def _stages(target: Path) -> list[_Stage]:
-    pattern = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]{{12}}\.saving")
-    return [
-        _Stage(target, path) for path in target.parent.iterdir() if pattern.fullmatch(path.name)
-    ]
+    names = (_STAGE_NAME.fullmatch(path.name) for path in target.parent.iterdir())
+    ours = (name[0] for name in names if name and name["target"] == target.name)
+    return [_Stage(target, target.with_name(name)) for name in ours]
 
 
 @contextmanager

@@ -10,7 +10,9 @@ from dspk_dask.io.files import PinnedFile
 from dspk_dask.io.flat import FlatSamples
 
 
-def require_signal(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+def require_signal(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, int]:
+    """The shape as `(channel, time)`. A vector is one channel."""
+    shape = (1, *shape) if len(shape) == 1 else shape
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise RecordingError(f"{path} holds {dtype!s:.80}; a recording holds integers or floats")
     if len(shape) != 2:
@@ -19,6 +21,7 @@ def require_signal(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise RecordingError(f"{path} holds no samples: its shape is {shape}")
     if shape[0] > MAX_CHANNELS:
         raise RecordingError(f"{path} has {shape[0]:,} channels; the limit is {MAX_CHANNELS:,}")
+    return shape[0], shape[1]
 
 
 def channel_axis(path: Path, shape: tuple[int, ...], n_channels: int | None) -> int:

@@ -8,6 +8,9 @@ import pytest
 
 import dspk_dask as dk
 
+FOLDERS = ["brainvision", "edf", "emg", "fif", "intan", "mtscomp", "nwb", "openephys", "raw"]
+FOLDERS += ["spikeglx", "spikeglx_meta", "wav"]
+
 
 def entries(public_data, folders):
     recordings = json.loads((public_data / "expected.json").read_text())["recordings"]
@@ -25,13 +28,18 @@ def check(entry, path):
         assert span == entry["last_minus_first_position"]
     assert rec.sizes["time"] == entry.get("n_samples", 3)
     if expected := entry.get("covariance"):
-        values = rec * rec.gain if expected["unit"] == "uV" else rec
-        cov = np.cov(values.to_numpy(), ddof=0)
-        found = [np.trace(cov), cov[0, 0], cov[0, 1]]
-        assert found == pytest.approx([expected[key] for key in ("trace", "c00", "c01")], rel=1e-6)
+        cov = dk.covariance(rec, calibrated=expected["unit"] == "uV").to_numpy()
+        found = {"trace": np.trace(cov), "c00": cov[0, 0], "c01": cov[0, -1 + min(len(cov), 2)]}
+        for key in expected.keys() - {"unit"}:
+            assert found[key] == pytest.approx(expected[key], rel=1e-6)
 
 
-@pytest.mark.parametrize("folder", ["raw", "spikeglx", "spikeglx_meta"])
+def test_no_expected_answer_is_left_out(public_data):
+    recordings = json.loads((public_data / "expected.json").read_text())["recordings"]
+    assert entries(public_data, FOLDERS) == recordings
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
 def test_every_expected_answer(public_data, tmp_path, folder):
     chosen = entries(public_data, [folder])
     assert chosen
@@ -81,3 +89,60 @@ def test_ni_channels(public_data):
 def test_delays_are_unknown_after_catgt(public_data):
     folder = public_data / "spikeglx/multi_trigger/CatGT-A"
     assert "sample_shift" not in dk.open_recording(folder, stream="imec0").coords
+
+
+def test_open_ephys_neuropixels_sites(public_data):
+    rec = dk.open_recording(public_data / "openephys/v0.6_np1_with_sync", segment=0)
+    assert np.unique(np.diff(np.unique(rec.y))).tolist() == [20]
+    assert rec.sample_shift.max() == 11 / 13
+
+
+@pytest.mark.parametrize("name", ["test.bdf", "test_subsecond.edf", "test_bdf_stim_channel.bdf"])
+def test_edf_microvolts_against_mne(public_data, name):
+    import mne
+
+    raw = mne.io.read_raw(public_data / "edf" / name, verbose="error")
+    rec = dk.open_recording(public_data / "edf" / name)
+    expected = 1e6 * raw.get_data(rec.channel.to_numpy().tolist())
+    np.testing.assert_allclose(rec * rec.gain + rec.offset, expected, rtol=1e-9, atol=1e-6)
+
+
+def test_annotations_without_a_signal(public_data):
+    with pytest.raises(dk.RecordingError, match="annotations and no signal"):
+        dk.open_recording(public_data / "edf/SC4001EC-Hypnogram.edf")
+
+
+def test_two_nwb_series_that_name_too_many_electrodes(public_data):
+    path = public_data / "nwb/ecephys_tutorial_v2.5.0.nwb"
+    with pytest.warns(dk.DataWarning, match="4 channels and names 12"):
+        assert dk.list_streams(path).sample_rate.tolist() == [20_000, 200]
+
+
+def test_the_24_bit_wav_files(public_data):
+    from scipy.io import wavfile
+
+    for path in (public_data / "wav").glob("*24bit*"):
+        np.testing.assert_array_equal(dk.open_recording(path), wavfile.read(path)[1].T >> 8)
+
+
+def test_every_channel_map(public_data):
+    found = {
+        path.name: dk.as_recording(np.zeros((384, 3)), probe=path).sizes["channel"]
+        for path in (public_data / "chanmap").iterdir()
+    }
+    assert found == {
+        "NP2_kilosortChanMap.mat": 384,
+        "dummy.prb": 32,
+        "imec.prb": 120,
+        "kampff_32.prb": 32,
+        "neuropixPhase3A_kilosortChanMap.mat": 374,
+        "neuropixPhase3A_option4_kilosortChanMap.mat": 269,
+    }
+
+
+def test_two_emg_grids(public_data):
+    folder = public_data / "emg/TwoHDsEMG"
+    with pytest.warns(dk.DataWarning, match="millimetres"):
+        rec = dk.open_recording(folder, probe=folder / "sub-01_electrodes.tsv")
+    np.testing.assert_array_equal(rec.shank, np.repeat([0, 1], 64))
+    np.testing.assert_array_equal(rec.y[[0, 1, 64, 65]], [0, 8000, 0, 8000])

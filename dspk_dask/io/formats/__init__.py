@@ -1,10 +1,26 @@
 """The table of formats. A new one is a module with `recognises` and `streams`, and a line here."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from dspk_dask._errors import RecordingError
 from dspk_dask.io.description import Stream
-from dspk_dask.io.formats import sidecar, spikeglx, zarr_store
+from dspk_dask.io.formats import (
+    binary,
+    brainvision,
+    edf,
+    fif,
+    intan,
+    mtscomp,
+    npy,
+    nwb,
+    openephys,
+    sidecar,
+    spikeglx,
+    wav,
+    zarr_store,
+)
 
 
 class Format(Protocol):
@@ -18,15 +34,58 @@ class Format(Protocol):
 
 
 # The first that recognises a path reads it. A file that none recognises is headerless.
-FORMATS: dict[str, Format] = {"saved": sidecar, "zarr": zarr_store, "spikeglx": spikeglx}
+FORMATS: dict[str, Format] = {
+    "saved": sidecar,
+    "zarr": zarr_store,
+    "spikeglx": spikeglx,
+    "openephys": openephys,
+    "intan": intan,
+    "mtscomp": mtscomp,
+    "nwb": nwb,
+    "edf": edf,
+    "brainvision": brainvision,
+    "fif": fif,
+    "wav": wav,
+    "npy": npy,
+}
 HEADERLESS = "binary"
+_ALIASES = {"bdf": "edf", "raw": HEADERLESS}
+_WITHOUT_AXIS_NAMES = {"npy": npy.streams, "zarr": zarr_store.streams}
+_MAIN_FILES = {".bdf", ".cbin", ".edf", ".fif", ".npy", ".nwb", ".rhd", ".vhdr", ".wav", ".zarr"}
+_HEADERLESS_FILES = {".bin", ".dat", ".raw"}
 
 
-def format_of(path: Path, requested: str | None) -> str:
-    if requested is None:
-        return next(
-            (name for name, module in FORMATS.items() if module.recognises(path)), HEADERLESS
-        )
-    if requested not in (names := [HEADERLESS, *FORMATS]):
+def streams_of(
+    path: Path, requested: str | None, stated: Mapping[str, Any]
+) -> tuple[str, list[Stream]]:
+    """The path's format and streams. `stated` is what the caller said about the samples."""
+    name = _detected(path) if requested is None else _ALIASES.get(requested, requested)
+    if name not in (names := [HEADERLESS, *FORMATS]):
         raise ValueError(f"format must be one of {names}, not {requested!r}")
-    return requested
+    if path.is_dir() and (name == HEADERLESS or not FORMATS[name].recognises(path)):
+        return streams_of(_only_recording_in(path), requested, stated)
+    if name == HEADERLESS:
+        path.stat()
+        return name, binary.streams(path, **stated)
+    if name in _WITHOUT_AXIS_NAMES:
+        return name, _WITHOUT_AXIS_NAMES[name](path, stated.get("n_channels"))
+    return name, FORMATS[name].streams(path)
+
+
+def _detected(path: Path) -> str:
+    return next((name for name, module in FORMATS.items() if module.recognises(path)), HEADERLESS)
+
+
+def _only_recording_in(folder: Path) -> Path:
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    found = [path for path in entries if path.suffix.lower() in _MAIN_FILES]
+    stems = {path.stem for path in found if path.suffix.lower() == ".vhdr"}
+    found += [p for p in entries if p.suffix.lower() in _HEADERLESS_FILES and p.stem not in stems]
+    if not found:
+        raise RecordingError(f"{folder} is a folder with no recording of a known format")
+    if len(found) > 1:
+        raise RecordingError(
+            f"{folder} holds several recordings: {', '.join(path.name for path in found[:20])}"
+            f"{' …' * (len(found) > 20)}. Name one, or pass a list of files to join them in time"
+        )
+    return found[0]

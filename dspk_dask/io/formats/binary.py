@@ -22,13 +22,12 @@ def streams(
     header_bytes: int = 0,
     layout: Any = "interleaved",
 ) -> list[Stream]:
-    if path.is_dir():
-        raise RecordingError(f"{path} is a folder with no recording of a known format. Name a file")
     if n_channels is None or sample_rate is None:
         raise RecordingError(
             f"{path} has no header that describes it, such as {path.with_suffix('.meta').name} or "
             f"{path.name}.json beside it. Restore that file, or pass n_channels (every stored "
-            "column, sync included) and sample_rate"
+            "column, sync included) and sample_rate. For other formats, pass a SpikeInterface or "
+            "MNE recording to as_recording"
         )
     if layout not in ("interleaved", "planar"):
         raise ValueError(f"layout must be 'interleaved' or 'planar', not {layout!r}")

@@ -1,5 +1,6 @@
 """The streams in the columns of one `.bin` file."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspk_dask.io.channels import calibration
 from dspk_dask.io.description import Description, Stream, StreamKind
+from dspk_dask.io.formats import mtscomp
 from dspk_dask.io.formats.spikeglx.meta import Meta
 from dspk_dask.io.formats.spikeglx.neuropixels import probe_labels
 from dspk_dask.io.tables import interleaved
@@ -100,10 +103,16 @@ def _saved_columns(meta: Meta, hardware: Hardware) -> list[Columns]:
 
 def _describe(data: Path, meta: Meta, hardware: Hardware, groups: list[Columns]) -> Description:
     rate = meta.number(f"{hardware.prefix}SampRate")
-    samples = interleaved(data, meta.counts("nSavedChans", 1)[0], STORED)
+    (n_stored,) = meta.counts("nSavedChans", 1)
     parts = [_labels(meta, hardware, columns) for columns in groups]
     labels = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return Description(samples, rate, np.concatenate([each.rows for each in groups]), labels)
+    rows = np.concatenate([each.rows for each in groups])
+    if data.suffix.lower() != ".cbin":
+        return Description(interleaved(data, n_stored, STORED), rate, rows, labels)
+    compressed = mtscomp.describe(data)
+    if len(compressed.rows) != n_stored:
+        raise meta.damaged(f"nSavedChans is {n_stored}, and {data} has {len(compressed.rows)}")
+    return replace(compressed, sample_rate=rate, rows=rows, labels=labels)
 
 
 def _labels(meta: Meta, hardware: Hardware, columns: Columns) -> dict[str, np.ndarray]:
@@ -114,6 +123,5 @@ def _labels(meta: Meta, hardware: Hardware, columns: Columns) -> dict[str, np.nd
         gain = 1 if columns.type == "XA" else meta.number(f"ni{columns.type}Gain")
         volts = meta.number(f"{hardware.prefix}AiRangeMax")
         microvolts = 1e6 * volts / meta.number(f"{hardware.prefix}MaxInt", "32768") / gain
-        labels["gain"] = np.full(len(columns.rows), microvolts)
-        labels["offset"] = np.zeros(len(columns.rows))
+        labels |= calibration(len(columns.rows), microvolts)
     return labels

@@ -9,6 +9,8 @@ import numpy as np
 
 from dspk_dask._errors import warn_about_data
 from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask.io.channels import calibration
+from dspk_dask.io.formats.neuropixels_sites import adc_delays, site_positions
 from dspk_dask.io.formats.spikeglx.meta import Meta
 
 FIXED_GAINS = {21: 80, 24: 80, 2003: 100, 2013: 100, 2020: 100}
@@ -57,7 +59,7 @@ def _calibration(
         )
         return {}
     microvolts = 1e6 * meta.number("imAiRangeMax") / max_count / gains
-    return {"gain": np.full(len(channels), microvolts), "offset": np.zeros(len(channels))}
+    return calibration(len(channels), microvolts)
 
 
 def _programmed_gains(
@@ -76,16 +78,12 @@ def _sites(meta: Meta, band: str, channels: np.ndarray) -> dict[str, np.ndarray]
     part = meta.text("imDatPrb_pn", "NP1010" if "imProbeOpt" in meta else "")
     try:
         probe = _catalogued_probe(part, meta.text("imroTbl", ""))
-        x, y = probe.contact_positions[channels].T
+        positions = site_positions(probe, channels)
     except (AssertionError, LookupError, TypeError, ValueError):
         return _mapped_sites(meta, part, len(channels))
-    shanks = np.zeros(len(x)) if probe.shank_ids is None else probe.shank_ids[channels]
-    return {
-        "x": x,
-        "y": y,
-        "shank": shanks.astype(np.int64),
-        **_delays(meta, probe, band, channels),
-    }
+    command = meta.text("catGTCmdline", "") + meta.text("catGTCmdline0", "")
+    may_be_shifted = command and "-no_tshift" not in command  # CatGT removes delays by default.
+    return positions if may_be_shifted else positions | adc_delays(probe, channels, band)
 
 
 @lru_cache(maxsize=8)
@@ -112,17 +110,3 @@ def _mapped_sites(meta: Meta, part: str, n_channels: int) -> dict[str, np.ndarra
             f"{meta.path}, so the recording has no positions. Pass probe="
         )
         return {}
-
-
-def _delays(meta: Meta, probe: Any, band: str, channels: np.ndarray) -> dict[str, np.ndarray]:
-    turns = probe.contact_annotations.get("adc_sample_order")
-    commands = [meta.text(key, "") for key in ("catGTCmdline", "catGTCmdline0")]
-    has_lf_band = probe.annotations["lf_sample_frequency_hz"] > 0
-    # CatGT may have removed the delays, and it makes the LF files of probes without that band.
-    if turns is None or (any(commands) and "-no_tshift" not in "".join(commands)):
-        return {}
-    if band == "LF" and not has_lf_band:
-        return {}
-    # An ADC serves its AP channels in turn and then one LF channel, a different one each time.
-    n_turns = probe.annotations["num_channels_per_adc"] + (band == "AP" and has_lf_band)
-    return {"sample_shift": turns[channels] / n_turns}

@@ -11,6 +11,7 @@ from typing import NoReturn
 from dspk_dask._errors import RecordingError
 from dspk_dask.io.description import Stream, StreamKind
 from dspk_dask.io.files import files_below, natural_order, sibling
+from dspk_dask.io.formats import sidecar
 from dspk_dask.io.formats.spikeglx.columns import streams_in
 from dspk_dask.io.formats.spikeglx.meta import Meta
 
@@ -21,13 +22,16 @@ def recognises(path: Path) -> bool:
     if path.is_dir():
         return any(_data_files(path))
     suffix = path.suffix.lower()
-    return suffix == ".meta" or (suffix == ".bin" and sibling(path, ".meta").is_file())
+    return suffix == ".meta" or (
+        suffix in (".bin", ".cbin", ".ch") and sibling(path, ".meta").is_file()
+    )
 
 
 def streams(path: Path) -> list[Stream]:
     if not path.is_dir():
-        data = sibling(path, ".bin") if path.suffix.lower() == ".meta" else path
-        return _file_streams(data, path if data != path else sibling(path, ".meta"))
+        suffix = path.suffix.lower()
+        data = _data_beside(path) if suffix in (".meta", ".ch") else path
+        return _file_streams(data, path if suffix == ".meta" else sibling(path, ".meta"))
 
     found = [
         (data, stream)
@@ -49,14 +53,23 @@ def streams(path: Path) -> list[Stream]:
     return [placed(data, stream) for data, stream in found]
 
 
+def _data_beside(header: Path) -> Path:
+    plain, compressed = sibling(header, ".bin"), sibling(header, ".cbin")
+    return compressed if compressed.exists() and not plain.exists() else plain
+
+
 def _data_files(folder: Path) -> Iterator[Path]:
     """Half a pair counts too, so that its absence is an error and no other stream stands in."""
     for path in files_below(folder):
         if path.suffix.lower() == ".meta":
-            data = sibling(path, ".bin")
+            data = _data_beside(path)
             if STEM.fullmatch(path.stem) or data.exists():
                 yield data
-        elif path.suffix.lower() == ".bin" and STEM.fullmatch(path.stem):
+        elif (
+            path.suffix.lower() == ".bin"
+            and STEM.fullmatch(path.stem)
+            and not sidecar.recognises(path)
+        ):
             yield sibling(path, ".bin")
 
 

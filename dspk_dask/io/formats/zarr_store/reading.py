@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -70,7 +70,7 @@ def _describe_bare(folder: Path, array: Any, n_channels: int | None) -> Descript
         axis = channel_axis(folder, array.shape, n_channels) if axis is None else axis
         samples = _samples(folder, array, axis, whole=False)
         attrs = {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
-        return SavedLabels({}, attrs).describe(samples)
+        return _in_chunks(SavedLabels({}, attrs).describe(samples), array, axis)
 
 
 def _describe(
@@ -104,7 +104,11 @@ def _describe(
         attrs = {"sample_rate": header.get("sample_rate"), **signal.attrs}
         attrs["sample_rate"] = attrs["sample_rate"] or sample_rate_of(signal[:, :4096])
         attrs = {key: value for key, value in attrs.items() if value is not None}
-        return SavedLabels(coords, attrs, name).describe(samples)
+        return _in_chunks(SavedLabels(coords, attrs, name).describe(samples), array, axis)
+
+
+def _in_chunks(description: Description, array: Any, axis: int) -> Description:
+    return replace(description, chunk_length=array.chunks[0 if axis else -1])
 
 
 def _labelled(path: Path, name: str, axis: int) -> xr.DataArray:
@@ -131,8 +135,7 @@ def _named_axis(array: Any) -> int | None:
 
 
 def _samples(folder: Path, array: Any, axis: int, whole: bool) -> Samples:
-    shape: Any = (1, *array.shape) if array.ndim == 1 else array.shape[:: -1 if axis else 1]
-    require_signal(folder, shape, array.dtype)
+    shape = require_signal(folder, array.shape[::-1] if axis else array.shape, array.dtype)
     metadata = PinnedFile.at(next(folder / n for n in _METADATA if (folder / n).is_file()))
     dtype = array.dtype.newbyteorder("=")
     if whole and not axis and _holds_plain_frames(array):

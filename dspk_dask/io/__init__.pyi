@@ -1,0 +1,14 @@
+from .arrays import as_recording
+from .interop.outgoing import to_spikeinterface
+from .opening import list_streams, open_recording
+from .saving import save_recording
+from .simulation import simulate
+
+__all__ = [
+    "as_recording",
+    "list_streams",
+    "open_recording",
+    "save_recording",
+    "simulate",
+    "to_spikeinterface",
+]

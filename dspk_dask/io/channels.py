@@ -1,0 +1,59 @@
+"""Channel labels that many formats make in the same way."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_MICROVOLTS = {"v": 1e6, "volt": 1e6, "volts": 1e6, "mv": 1e3, "uv": 1.0, "μv": 1.0, "nv": 1e-3}
+_TRIGGERS = {"status", "trigger", "triggers", "sti 014", "sti101"}
+
+
+def microvolts_per(unit: str) -> float | None:
+    """None for a unit that is not a voltage."""
+    return _MICROVOLTS.get(unit.strip().casefold())
+
+
+def is_trigger(name: str) -> bool:
+    """Recorders give trigger channels a voltage's unit, so only the name tells."""
+    return name.strip().casefold() in _TRIGGERS
+
+
+def calibration(n_channels: int, gain: Any, offset: Any = 0) -> dict[str, np.ndarray]:
+    """The labels for microvolts = value × gain + offset."""
+    gains, offsets = (np.full(n_channels, each, np.float64) for each in (gain, offset))
+    if not (np.isfinite(gains) & (gains != 0) & np.isfinite(offsets)).all():
+        raise ValueError("a channel's gain is zero or not finite")
+    return {"gain": gains, "offset": offsets}
+
+
+def unique_names(names: Iterable[Any]) -> np.ndarray:
+    """Repeated names are numbered, as in `F1-0` and `F1-1`."""
+    result = [str(name) for name in names]
+    if any(len(name) > 256 for name in result):
+        raise ValueError("a channel's name has more than 256 characters")
+    uses, numbers = Counter(result), Counter[str]()
+    for at, name in enumerate(result):
+        while uses[name] > 1 and result[at] in uses:
+            result[at] = f"{name}-{numbers[name]}"
+            numbers[name] += 1
+    return np.array(result, str)
+
+
+def group_numbers(groups: Iterable[Any]) -> np.ndarray:
+    """Whole numbers stay as they are. Other names are numbered in order of appearance."""
+    names = [str(group) for group in groups]
+    if all(name.isdecimal() and len(name) < 10 for name in names):
+        return np.array([int(name) for name in names], np.int64)
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return np.array([numbers[name] for name in names], np.int64)
+
+
+def position_labels(positions: np.ndarray) -> dict[str, np.ndarray]:
+    """`x` and `y` from `(n, 2)` or `(n, 3)` positions, and `z` too unless they lie in a plane."""
+    axes = list(np.asarray(positions, np.float64).T)
+    constant = [at for at, axis in enumerate(axes) if (axis == axis[0]).all()]
+    if len(axes) == 3 and constant:
+        del axes[constant[-1]]
+    return dict(zip("xyz", axes, strict=False))

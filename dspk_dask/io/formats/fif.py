@@ -1,0 +1,88 @@
+"""FIF, through MNE, whose calibration is undone to give the stored values."""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dspk_dask.io.channels import calibration
+from dspk_dask.io.description import Description, Layout, Stream
+from dspk_dask.io.files import PinnedFile, parsing
+from dspk_dask.io.mne_raw import FIELD_TYPES, VOLTAGE, channel_groups, channel_labels, windows
+from dspk_dask.io.optional import library
+from dspk_dask.io.tables import require_signal
+
+KIND = "a raw FIF file"
+WORDS = {"short": np.int16, "int": np.int32, "single": np.float32, "double": np.float64}
+
+
+def recognises(path: Path) -> bool:
+    return path.name.lower().endswith((".fif", ".fif.gz"))
+
+
+def _read(path: Path) -> Any:
+    mne = library("mne", f"reading {path}")
+    with parsing(path, KIND):
+        return mne.io.read_raw_fif(path, allow_maxshield="yes", verbose="error")
+
+
+@lru_cache(maxsize=4)
+def _read_once(files: tuple[PinnedFile, ...]) -> Any:
+    """Each worker parses the directory of tags once, so that tasks need not carry it."""
+    return _read(files[0].path)
+
+
+def streams(path: Path) -> list[Stream]:
+    raw = _read(path)
+    return [
+        Stream(
+            name,
+            partial(_describe, path, raw, name, tuple(picks)),
+            "neural" if name in (VOLTAGE, *FIELD_TYPES) else "auxiliary",
+        )
+        for name, picks in channel_groups(raw).items()
+    ]
+
+
+def _describe(path: Path, raw: Any, name: str, picks: tuple[int, ...]) -> Description:
+    with parsing(path, KIND):
+        files = tuple(PinnedFile.at(Path(each)) for each in raw.filenames)
+        dtype = np.dtype(WORDS[raw.orig_format])
+        shape = require_signal(path, (len(picks), int(raw.n_times)), dtype)
+        labels = channel_labels(raw, picks)
+        if name == VOLTAGE:
+            labels |= calibration(len(picks), 1e6 * _per_count(raw, picks))
+    samples = FifSamples(files, picks, shape, dtype)
+    return Description(samples, raw.info["sfreq"], np.arange(len(picks)), labels)
+
+
+def _per_count(raw: Any, picks: tuple[int, ...]) -> np.ndarray:
+    channels = [raw.info["chs"][index] for index in picks]
+    return np.array([channel["cal"] * channel["range"] or 1 for channel in channels])
+
+
+@dataclass(frozen=True)
+class FifSamples:
+    files: tuple[PinnedFile, ...]
+    """A long recording is split into files of 2 GB."""
+    picks: tuple[int, ...]
+    shape: tuple[int, int]
+    dtype: np.dtype
+    layout: Layout = "planar"
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        self._require_unchanged()
+        raw = _read_once(self.files)
+        counts_per_unit = 1 / _per_count(raw, self.picks)[:, None]
+        with parsing(self.files[0].path, KIND):
+            for values, part in windows(raw, self.picks, start, out):
+                values *= counts_per_unit
+                part[...] = values if self.dtype.kind == "f" else np.rint(values, out=values)
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        for file in self.files:
+            with file.opened():
+                pass

@@ -1,0 +1,5 @@
+"""Intan RHD: one `.rhd` file of blocks, or `info.rhd` with a file for each signal or channel."""
+
+from dspk_dask.io.formats.intan.layouts import recognises, streams
+
+__all__ = ["recognises", "streams"]

@@ -1,0 +1,146 @@
+"""Open Ephys binary: `[node/]experimentN/recordingM/structure.oebin`, and a folder per stream."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dspk_dask._errors import RecordingError, warn_about_data
+from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask.io.arguments import positive_number
+from dspk_dask.io.channels import calibration, microvolts_per, unique_names
+from dspk_dask.io.description import Description, Stream, StreamKind
+from dspk_dask.io.files import (
+    files_below,
+    natural_order,
+    parsing,
+    read_json,
+    require_small,
+    sibling,
+)
+from dspk_dask.io.formats.neuropixels_sites import adc_delays, site_positions
+from dspk_dask.io.tables import interleaved
+
+KIND = "an Open Ephys structure file"
+NODE = re.compile(r"record ?node.*", re.I)
+
+
+def recognises(path: Path) -> bool:
+    return any(_structures(path))
+
+
+def _structures(path: Path) -> Iterator[Path]:
+    """The structure files in a folder, or the one that a path inside a recording belongs to."""
+    if path.suffix.lower() == ".oebin":
+        yield path
+    elif path.is_dir() or path.name.lower() == "continuous.dat":
+        path = path.absolute()
+        for folder in (path, *path.parents[:2]):
+            if folder.name == "continuous":
+                above = sibling(folder.with_name("structure.oebin"), ".oebin")
+                yield from [above] if above.is_file() else []
+        yield from (each for each in files_below(path) if each.suffix.lower() == ".oebin")
+
+
+def streams(path: Path) -> list[Stream]:
+    path = path.absolute()
+    found = []
+    for structure in sorted(_structures(path), key=natural_order):
+        recording = structure.parent
+        parts = recording.parts[min(len(path.parts), len(recording.parts) - 2) :]
+        segment = "/".join(part for part in parts if not NODE.fullmatch(part))
+        node = next((f"{part}#" for part in recording.parts[-3:] if NODE.fullmatch(part)), "")
+        found += [
+            replace(stream, name=node + stream.name, segment_name=segment)
+            for stream in _recording_streams(structure, path)
+        ]
+    if not found:
+        raise RecordingError(f"{path} holds no continuous Open Ephys data")
+    segments = sorted({stream.segment_name for stream in found}, key=natural_order)
+    return [replace(stream, segment=segments.index(stream.segment_name)) for stream in found]
+
+
+def _recording_streams(structure: Path, path: Path) -> list[Stream]:
+    found = []
+    with parsing(structure, KIND):
+        for entry in read_json(structure)["continuous"]:
+            name = entry["folder_name"].strip("/\\")
+            data = sibling(structure.parent / "continuous" / name / "continuous.dat", ".dat")
+            if structure.parent in path.parents[1:3] and path not in (data, data.parent):
+                continue
+            channels = entry["channels"]
+            if not 0 < len(channels) == entry["num_channels"] <= MAX_CHANNELS:
+                raise ValueError(
+                    f"num_channels is {entry['num_channels']!r:.40}, and {len(channels)} are listed"
+                )
+            roles = defaultdict(list)
+            for row, channel in enumerate(channels):
+                roles[_role(name, channel)].append(row)
+            for role, rows in roles.items():
+                describe = partial(_describe, structure, data, entry, role, np.array(rows))
+                suffix = f"-{role}" if role and len(roles) > 1 else ""
+                found.append(Stream(name + suffix, describe, "auxiliary" if role else _band(entry)))
+    return found
+
+
+def _role(stream: str, channel: Mapping[str, Any]) -> str:
+    """Empty for an electrode. Old files give every channel the unit µV, so the name decides."""
+    name, unit = channel["channel_name"].upper(), channel.get("units", "")
+    for mark in ("SYNC", "ADC", "AUX"):
+        if mark in name:
+            return mark.lower()
+    if unit and not microvolts_per(unit):
+        return "other"
+    is_analog = channel.get("type") in (1, 2) or stream.startswith("NI-DAQ") or "-ADC" in stream
+    return "adc" if is_analog else ""
+
+
+def _band(entry: Mapping[str, Any]) -> StreamKind:
+    is_slow_probe = "Neuropix" in entry["folder_name"] and entry["sample_rate"] < 10_000
+    return "lf" if is_slow_probe or "LFP" in entry["folder_name"] else "neural"
+
+
+def _describe(
+    structure: Path, data: Path, entry: Mapping[str, Any], role: str, rows: np.ndarray
+) -> Description:
+    with parsing(structure, KIND):
+        channels = [entry["channels"][row] for row in rows]
+        rate = positive_number(entry["sample_rate"], "sample_rate")
+        labels = {"channel": unique_names(each["channel_name"] for each in channels)}
+        if role in ("", "adc", "aux"):
+            # Whatever their unit says, the gains of analog inputs are in volts.
+            gains = [
+                each["bit_volts"] * (1e6 if role else microvolts_per(each.get("units") or "uV"))
+                for each in channels
+            ]
+            labels |= calibration(len(rows), gains)
+        samples = interleaved(data, len(entry["channels"]), np.dtype("<i2"))
+    if not role and re.match("Neuropix|OneBox", data.parent.name):
+        band = "LF" if _band(entry) == "lf" else "AP"
+        labels |= _sites(structure.parents[1], data.parent.name, len(rows), band)
+    return Description(samples, rate, rows, labels)
+
+
+def _sites(experiment: Path, stream: str, n_channels: int, band: str) -> dict[str, np.ndarray]:
+    from probeinterface import read_openephys_neuropixels
+
+    number = experiment.name.removeprefix("experiment")
+    settings = experiment.with_name("settings.xml" if number == "1" else f"settings_{number}.xml")
+    if not settings.exists():
+        return {}
+    try:
+        with parsing(settings, "the settings of a Neuropixels probe"):
+            require_small(settings)
+            probe = read_openephys_neuropixels(settings, stream)
+            if probe.get_contact_count() != n_channels:
+                raise ValueError(f"it has {probe.get_contact_count()} sites, not {n_channels}")
+    except RecordingError as fault:
+        warn_about_data(f"the recording has no positions, so pass probe=. {fault}")
+        return {}
+    contacts = np.arange(n_channels)  # probeinterface has applied any channel map.
+    return site_positions(probe, contacts) | adc_delays(probe, contacts, band)

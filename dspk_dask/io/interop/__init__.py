@@ -1,0 +1,1 @@
+"""Recordings from and to SpikeInterface and MNE. Neither is imported until it is needed."""

@@ -1,0 +1,68 @@
+"""A SpikeInterface recording around a lazy one. Importing this module imports SpikeInterface."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from distributed import futures_of
+from probeinterface import Probe
+from spikeinterface.core import BaseRecording, BaseRecordingSegment
+
+from dspk_dask._backends import on_host
+from dspk_dask._labels import Labels, unwrap_signal
+from dspk_dask._labels.calibration import to_microvolts
+from dspk_dask._types import Array
+
+
+class DaskRecording(BaseRecording):
+    def __init__(self, rec: xr.DataArray) -> None:
+        data, labels = unwrap_signal(rec)
+        n_channels, rate = len(data), labels.attrs["sample_rate"]
+        names = np.array(labels.channel_names(n_channels).tolist())
+        super().__init__(rate, names, data.dtype)
+        start = float(rec.time[0]) if "time" in rec.coords and data.shape[1] else 0
+        self.add_recording_segment(_Segment(data, rate, start or None))
+        if "gain" in rec.coords or labels.units == "uV":
+            gains, offsets = to_microvolts(labels, n_channels)
+            self.set_channel_gains(gains)
+            self.set_channel_offsets(offsets)
+        if "x" in rec.coords and "y" in rec.coords:
+            self.set_probe(_probe(labels, n_channels))
+        for ours, theirs in (("shank", "group"), ("sample_shift", "inter_sample_shift")):
+            if (values := labels.of_channels(ours, n_channels)) is not None:
+                self.set_property(theirs, np.array(values))
+        # These two are how SpikeInterface sends a recording to its worker processes.
+        self._kwargs = {"rec": rec}
+        self._serializability["json"] = False
+
+
+class _Segment(BaseRecordingSegment):
+    def __init__(self, data: Array, rate: float, start: float | None) -> None:
+        super().__init__(sampling_frequency=rate, t_start=start)
+        self._data = data
+        # SpikeInterface forks, which no pool of threads survives. Persisted blocks stay remote.
+        self._scheduler = None if futures_of(data) else "sync"
+
+    def get_num_samples(self) -> int:
+        return self._data.shape[1]
+
+    def get_traces(self, start_frame: Any, end_frame: Any, channel_indices: Any) -> np.ndarray:
+        window = self._data[:, start_frame:end_frame].compute(scheduler=self._scheduler)
+        frames = on_host(window).T
+        # A window of an array in memory is a view, which the caller might write to.
+        return np.array(
+            frames if channel_indices is None else frames[:, channel_indices], order="C"
+        )
+
+
+def _probe(labels: Labels, n_channels: int) -> Probe:
+    x, y, shanks = (labels.of_channels(name, n_channels) for name in ("x", "y", "shank"))
+    positions = np.transpose([x, y]).astype(np.float64)
+    if shanks is not None and len(np.unique(positions, axis=0)) < n_channels:
+        # probeinterface refuses contacts that coincide, as grids with origins of their own do.
+        spacing = 2 * np.ptp(positions[:, 0]) + 1000
+        positions[:, 0] += spacing * np.unique(shanks, return_inverse=True)[1]
+    probe = Probe(ndim=2, si_units="um")
+    probe.set_contacts(positions, shapes="circle", shape_params={"radius": 5}, shank_ids=shanks)
+    probe.set_device_channel_indices(np.arange(n_channels))
+    return probe

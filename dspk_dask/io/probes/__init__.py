@@ -1,0 +1,6 @@
+"""Probes: which channels are sites, in what order, and where they lie."""
+
+from dspk_dask.io.probes.choice import sites_of
+from dspk_dask.io.probes.sites import POSITION_LABELS, Sites
+
+__all__ = ["POSITION_LABELS", "Sites", "sites_of"]

@@ -1,0 +1,260 @@
+"""What is particular to each format."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import soundfile
+import xarray as xr
+import zarr
+
+import dspk_dask as dk
+from tests.io import writers
+
+VALUES = writers.noise()
+
+
+def names(rec):
+    return rec.channel.to_numpy().tolist()
+
+
+def test_openephys_from_any_level(tmp_path):
+    data = writers.openephys(tmp_path, VALUES).with_name("continuous") / "Rhythm/continuous.dat"
+    for path in (data, *data.parents[:6]):
+        rec = dk.open_recording(path)
+        assert names(rec) == ["CH1", "CH2", "CH3", "CH4"]
+        np.testing.assert_allclose(rec.gain, 0.195)
+    np.testing.assert_allclose(dk.open_recording(tmp_path, stream="adc").gain, [150])
+
+
+def test_openephys_nodes_bands_and_experiments(tmp_path):
+    places = ["experiment1/recording2", "experiment1/recording10", "experiment2/recording1"]
+    for node in (101, 102):
+        for number, place in enumerate(places):
+            place = f"Record Node {node}/{place}"
+            writers.openephys(tmp_path, VALUES[:, number + node :], place, ("A-AP", "A-LFP"))
+    with pytest.raises(dk.RecordingError, match=r"several streams.*101#A-AP.*102#A-AP"):
+        dk.open_recording(tmp_path)
+    with pytest.raises(dk.RecordingError, match=r"2 \(experiment2/recording1\)"):
+        dk.open_recording(tmp_path, stream="102")
+    np.testing.assert_array_equal(
+        dk.open_recording(tmp_path, stream="102", segment=1), VALUES[:, 103:]
+    )
+    band = tmp_path / "Record Node 101" / places[0] / "continuous/A-LFP"
+    assert set(dk.list_streams(band).kind) == {"lf", "auxiliary"}
+
+
+@pytest.mark.parametrize("version", [(1, 5), (3, 0)])
+def test_intan_blocks_against_neo(tmp_path, version):
+    from neo.rawio import IntanRawIO
+
+    path = writers.intan(tmp_path, VALUES, version)
+    reference = IntanRawIO(path)
+    reference.parse_header()
+    for index, stream in enumerate(["amplifier", "auxiliary", "supply", "analogin"]):
+        rec = dk.open_recording(path, stream=stream)
+        stored = reference.get_analogsignal_chunk(stream_index=index)
+        scaled = reference.rescale_signal_raw_to_float(stored, "float64", index)
+        np.testing.assert_array_equal(rec, stored.T)
+        microvolts = scaled.T * (1e6 if index else 1)
+        np.testing.assert_allclose(rec * rec.gain + rec.offset, microvolts, 1e-9, 1e-6)
+        assert rec.sample_rate == reference.get_signal_sampling_rate(index)
+    np.testing.assert_array_equal(dk.open_recording(path, stream="digital")[0, :3], [0, 4, 8])
+
+
+def test_intan_lost_blocks_are_reported(tmp_path):
+    path = writers.intan(tmp_path, VALUES)
+    content, header = path.read_bytes(), len(writers.intan_header(4))
+    block = (len(content) - header) // 10
+    path.write_bytes(content[: header + block] + content[header + 3 * block :])
+    with pytest.warns(dk.DataWarning, match="256 samples late"):
+        dk.open_recording(path)
+
+
+@pytest.mark.parametrize("write", [writers.nwb, writers.nwb_compressed])
+def test_nwb_labels_follow_the_electrode_order(tmp_path, write):
+    rec = dk.open_recording(write(tmp_path, VALUES))
+    assert names(rec) == [103, 102, 101, 100]
+    np.testing.assert_array_equal(rec.y, [60, 40, 20, 0])
+    np.testing.assert_array_equal(rec.shank, [0, 1, 0, 1])
+    np.testing.assert_allclose(rec.gain, [0.1, 0.2, 0.3, 0.4])
+    np.testing.assert_allclose(rec.offset, -200)
+
+
+def test_nwb_series_with_timestamps(tmp_path):
+    path = writers.nwb(tmp_path, VALUES)
+    with h5py.File(path, "r+") as root:
+        for name, gap in (("LFP", 0), ("Broken", 9)):
+            root.copy("acquisition/ElectricalSeries", f"processing/{name}")
+            table = root["general/extracellular_ephys/electrodes"]
+            root[f"processing/{name}/electrodes"].attrs["table"] = table.ref
+            del root[f"processing/{name}/starting_time"]
+            root[f"processing/{name}/timestamps"] = np.arange(1280) / 500 + gap * (
+                np.arange(1280) > 9
+            )
+    with pytest.raises(dk.RecordingError, match=r"acquisition/ElectricalSeries.*Broken"):
+        dk.open_recording(path)
+    assert dk.open_recording(path, stream="LFP").sample_rate == pytest.approx(500)
+    with pytest.warns(dk.DataWarning, match="not evenly spaced"):
+        assert dk.open_recording(path, stream="Broken").sample_rate == pytest.approx(500)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"do_spatial_diff": True},
+        {"do_time_diff": False},
+        {"chunk_order": "C", "do_spatial_diff": True},
+    ],
+)
+def test_mtscomp_without_a_meta(tmp_path, options):
+    (tmp_path / "a.bin").write_bytes(writers.frames(VALUES))
+    path = writers.compress(tmp_path / "a.bin", 4, **options)
+    np.testing.assert_array_equal(dk.open_recording(path, chunks=500), VALUES)
+
+
+def test_mtscomp_damaged_samples(tmp_path):
+    path = writers.mtscomp(tmp_path, VALUES)
+    path.write_bytes(path.read_bytes()[:-50] + bytes(50))
+    with pytest.raises(dk.RecordingError, match=r"\.cbin.*chunk 4"):
+        dk.open_recording(path).compute()
+
+
+def test_edf_rates_units_and_repeated_labels(tmp_path):
+    a, b, c, d = VALUES
+    signals = [("F1", "mV", a), ("Temp", "DegC", b), ("F1", "uV", c), ("EMG", "uV", d[:640])]
+    path = writers.edf_file(tmp_path / "a.edf", signals, 8, 1)
+    assert dk.list_streams(path).stream.tolist() == ["160 Hz", "160 Hz auxiliary", "80 Hz"]
+    with pytest.raises(dk.RecordingError, match=r"several streams.*160 Hz.*80 Hz"):
+        dk.open_recording(path)
+    rec = dk.open_recording(path, stream="160 Hz")
+    assert names(rec) == ["F1-0", "F1-1"]
+    np.testing.assert_array_equal(rec, [a, c])
+    np.testing.assert_allclose([rec.gain, rec.offset], [[500, 0.5], [10_000, 10]])
+    np.testing.assert_array_equal(dk.open_recording(path, stream="80"), [d[:640]])
+
+
+def test_edf_gaps_make_segments(tmp_path):
+    onsets = [0, 1, 2, 10, 11, 12.5, 13.5, 14.5]
+    notes = b"".join(f"+{onset}\x14\x14".encode().ljust(20, b"\0") for onset in onsets)
+    signals = [("Cz", "uV", VALUES[0]), ("EDF Annotations", "", np.frombuffer(notes, "<i2"))]
+    path = writers.edf_file(tmp_path / "a.edf", signals, 8, 1, "EDF+D")
+    assert dk.list_streams(path).n_samples.tolist() == [480, 320, 480]
+    np.testing.assert_array_equal(dk.open_recording(path, segment=1), VALUES[:1, 480:800])
+
+
+def test_edf_cut_short_is_read_with_a_warning(tmp_path):
+    path = writers.edf(tmp_path, VALUES)
+    path.write_bytes(path.read_bytes()[:-1600])
+    with pytest.warns(dk.DataWarning, match="7 whole records.*says 8"):
+        np.testing.assert_array_equal(dk.open_recording(path), VALUES[:, :1120])
+
+
+def test_bdf_uses_all_24_bits_in_records_of_any_size(tmp_path, monkeypatch):
+    values = VALUES.astype(np.int32) * 256 + np.arange(1280) % 256
+    path = writers.bdf(tmp_path, values)
+    for batch_bytes in (100, 2000, 5000):
+        monkeypatch.setattr("dspk_dask.io.records._BATCH_BYTES", batch_bytes)
+        np.testing.assert_array_equal(dk.open_recording(path)[:, 3:], values[:, 3:])
+
+
+@pytest.mark.parametrize("orientation", ["MULTIPLEXED", "VECTORIZED"])
+def test_brainvision(tmp_path, orientation):
+    path = writers.brainvision(tmp_path, VALUES, orientation)
+    rec = dk.open_recording(path.with_suffix(".eeg"))
+    np.testing.assert_array_equal(rec, VALUES)
+    assert (names(rec), rec.sample_rate, rec.gain[0]) == (["É0", "É1", "É2", "É3"], 2000, 0.5)
+    assert names(dk.open_recording(path, stream="aux")) == ["Skin"]
+
+
+def test_brainvision_renamed_files_and_decimal_commas(tmp_path):
+    path = writers.brainvision(tmp_path, VALUES).rename(tmp_path / "new.vhdr")
+    (tmp_path / "task.eeg").rename(tmp_path / "new.eeg")
+    with pytest.warns(dk.DataWarning, match=r"task\.eeg.*new\.eeg"):
+        np.testing.assert_array_equal(dk.open_recording(path), VALUES)
+    path.write_bytes(path.read_bytes().replace(b"0.5", b"0,5"))
+    with pytest.raises(dk.RecordingError, match="decimal point"):
+        dk.open_recording(path)
+
+
+@pytest.mark.parametrize(("fmt", "dtype"), [("int", np.int32), ("single", np.float32)])
+def test_fif_keeps_the_stored_type(tmp_path, fmt, dtype):
+    rec = dk.open_recording(writers.fif(tmp_path, VALUES, fmt=fmt))
+    assert rec.dtype == dtype
+    np.testing.assert_allclose(rec * rec.gain, VALUES * 2.0**-21 * 1e6)
+
+
+def test_fif_split_into_files(tmp_path):
+    values = np.tile(VALUES, 20)
+    path = writers.fif(tmp_path, values, split_size=2**20 + 100_000)
+    assert len(list(tmp_path.iterdir())) > 1
+    np.testing.assert_array_equal(dk.open_recording(path, chunks=7000), values)
+
+
+@pytest.mark.parametrize(
+    ("container", "endian"),
+    [("WAV", "LITTLE"), ("WAV", "BIG"), ("RF64", "FILE"), ("WAVEX", "FILE")],
+)
+@pytest.mark.parametrize(
+    ("subtype", "gain", "offset"),
+    [
+        ("PCM_U8", 1 / 256, 128),
+        ("PCM_16", 1, 0),
+        ("PCM_24", 256, 0),
+        ("PCM_32", 65536, 0),
+        ("FLOAT", 1, 0),
+    ],
+)
+def test_wav_as_libsndfile_writes_it(tmp_path, container, endian, subtype, gain, offset):
+    values = VALUES[:3, :101] & -256
+    soundfile.write(tmp_path / "a.wav", values.T, 8000, subtype, endian, container)
+    rec = dk.open_recording(tmp_path / "a.wav", chunks=40)
+    assert rec.sample_rate == 8000
+    np.testing.assert_array_equal(rec, values * float(gain) + offset)
+
+
+def test_compressed_wav_is_refused(tmp_path):
+    soundfile.write(tmp_path / "a.wav", VALUES.T, 8000, "ULAW")
+    with pytest.raises(dk.RecordingError, match="not uncompressed"):
+        dk.open_recording(tmp_path / "a.wav")
+
+
+@pytest.mark.parametrize("write", [writers.npy, writers.npy_fortran, writers.bare_zarr])
+def test_an_array_stored_transposed(tmp_path, write):
+    values = writers.noise(2, 20_000)
+    path = (
+        write(tmp_path, values.T, (9000, 2))
+        if write is writers.bare_zarr
+        else write(tmp_path, values.T)
+    )
+    with pytest.raises(dk.RecordingError, match=r"transposed.*n_channels=2"):
+        dk.open_recording(path)
+    rec = dk.open_recording(path, n_channels=2, sample_rate=100)
+    np.testing.assert_array_equal(rec.sel(time=slice(1, None)), values[:, 100:])
+
+
+def test_no_pickle_is_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}, None]]), allow_pickle=True)
+    with pytest.raises(dk.RecordingError, match="holds object"):
+        dk.open_recording(tmp_path / "a.npy")
+    xr.Dataset({"v": (("channel", "time"), VALUES)}).to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    label = shutil.copytree(tmp_path / "a.zarr/v", tmp_path / "a.zarr/channel") / ".zarray"
+    label.write_text(label.read_text().replace('"filters": null', '"filters": [{"id": "pickle"}]'))
+    with pytest.raises(dk.RecordingError, match="pickled"):
+        dk.open_recording(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_from_xarray(tmp_path, version):
+    coords = {"site": [5, 6, 7, 8], "time": ("time", np.arange(1280) / 500, {"units": "s"})}
+    signal = xr.DataArray(VALUES.T, coords, ("time", "site"), name="lfp")
+    signal.to_zarr(tmp_path / "a.zarr", zarr_format=version, consolidated=False)
+    rec = dk.open_recording(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(rec, VALUES)
+    assert (names(rec), rec.sample_rate) == ([5, 6, 7, 8], pytest.approx(500))
+
+
+def test_default_blocks_hold_whole_chunks(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(384, 90_000), chunks=(384, 10_000), dtype="i2")
+    assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 3

@@ -1,0 +1,244 @@
+"""What `save_recording` stores."""
+
+import shutil
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dspk_dask as dk
+from tests.io import writers
+from tests.support import Tracked, chunkings
+
+VALUES = writers.noise(3, 40)
+
+
+@pytest.fixture(params=["out.bin", "out.zarr"])
+def path(request, tmp_path):
+    return tmp_path / request.param
+
+
+def labelled():
+    """What the files in `saved/` hold."""
+    values = (np.arange(60, dtype=np.int16).reshape(3, 20) - 30) * 1000
+    rec = dk.as_recording(values, sample_rate=30_000.06, probe=[[0, 0], [32, 0], [0, 20]])
+    rec = rec.assign_coords(
+        channel=["AP0", "AP1", "Réf"],
+        gain=("channel", [0.1, 0.2, np.nan], {"units": "µV"}),
+        offset=("channel", np.zeros(3)),
+        shank=("channel", np.zeros(3, np.int8)),
+        good=("channel", [True, False, False]),
+        lick=("time", np.arange(20) % 3),
+        day=np.datetime64("2026-01-02", "ns"),
+    )
+    rec = rec.isel(time=slice(3, None, 2)).rename("lfp")
+    return rec.assign_attrs(sample_rate=15_000.03, mouse={"age": [1, 2]})
+
+
+def test_every_label_comes_back(path):
+    dk.save_recording(labelled(), path)
+    back = dk.open_recording(path)
+    xr.testing.assert_identical(back, labelled())
+    assert {name: back[name].dtype for name in back.coords} == {
+        name: labelled()[name].dtype for name in back.coords
+    }
+
+
+@pytest.mark.parametrize("name", ["version_1.bin", "version_1.zarr"])
+def test_every_released_format_version_opens(name):
+    xr.testing.assert_identical(
+        dk.open_recording(Path(__file__).parent / "saved" / name), labelled()
+    )
+
+
+def test_plain_readers_open_it(tmp_path):
+    for name in ("a.zarr", "a.bin"):
+        dk.save_recording(labelled(), tmp_path / name)
+    plain = xr.open_zarr(tmp_path / "a.zarr")["lfp"]
+    xr.testing.assert_identical(plain.compute(), labelled().drop_vars("time").compute())
+    np.testing.assert_array_equal(
+        np.fromfile(tmp_path / "a.bin", "<i2").reshape(-1, 3).T, labelled()
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_a_store_that_xarray_compressed(tmp_path):
+    dk.save_recording(labelled(), tmp_path / "a.zarr")
+    dataset = xr.open_zarr(tmp_path / "a.zarr")
+    dataset["lfp"].encoding = {"chunks": (3, 4)}
+    dataset.compute().to_zarr(tmp_path / "b.zarr", write_empty_chunks=True)
+    xr.testing.assert_identical(dk.open_recording(tmp_path / "b.zarr"), labelled())
+    (tmp_path / "b.zarr/lfp/c/0/1").unlink()
+    with pytest.raises(dk.RecordingError, match="is missing"):
+        dk.open_recording(tmp_path / "b.zarr").compute()
+
+
+@settings(max_examples=15)
+@given(chunks=chunkings(VALUES.shape), dtype=st.sampled_from(["i2", ">i2", "u1", "f2", "f8", "?"]))
+def test_any_chunking_across_zarr_chunks(path, monkeypatch, chunks, dtype):
+    monkeypatch.setattr("dspk_dask.io.formats.zarr_store.writing.samples_per_block", lambda _: 7)
+    dk.save_recording(da.from_array(VALUES.astype(dtype), chunks), path, overwrite=True)
+    np.testing.assert_array_equal(dk.open_recording(path, chunks=9), VALUES.astype(dtype))
+    if path.is_dir():
+        np.testing.assert_array_equal(xr.open_zarr(path).signal, VALUES.astype(dtype))
+
+
+def test_other_shapes_of_input(path):
+    rec = dk.as_recording(VALUES, sample_rate=10).assign_coords(gain=("channel", [1.0, 2, 3]))
+    uneven = rec.isel(time=[0, 1, 5])
+    for given_as, expected in [
+        (rec.T.compute(), rec),
+        (rec[1], rec[1:2]),
+        (uneven, uneven.drop_attrs(deep=False).assign_attrs(units="count")),
+    ]:
+        dk.save_recording(given_as, path, overwrite=True)
+        xr.testing.assert_identical(dk.open_recording(path), expected)
+
+
+def test_workers_write_it(path, cluster):
+    with dask.config.set(scheduler=cluster), pytest.warns(dk.DataWarning) as caught:
+        dk.save_recording(dk.as_recording(VALUES, chunks=7), path, dtype="int8")
+    np.testing.assert_array_equal(dk.open_recording(path), VALUES.clip(-128, 127))
+    (warning,) = caught
+    assert f"{(VALUES.clip(-128, 127) != VALUES).sum()} of 120 values" in str(warning.message)
+    assert warning.filename == __file__
+
+
+def test_each_block_is_read_once_and_let_go(path):
+    tracked = Tracked(np.tile(VALUES, 50), (3, 20))
+    with dask.config.set(scheduler="sync"):
+        dk.save_recording(tracked.array, path)
+    assert (tracked.reads, tracked.peak) == (100, 1)
+
+
+@pytest.mark.parametrize("labels", [{"units": "uV"}, {"gain": 0.5, "offset": 7.0}])
+def test_scaling_rounds_and_keeps_the_microvolts(path, labels):
+    values = VALUES.astype(np.float32) / 301
+    rec = dk.as_recording(values, sample_rate=10)
+    if "gain" in labels:
+        rec = rec.assign_coords({name: ("channel", [each] * 3) for name, each in labels.items()})
+    dk.save_recording(
+        rec.assign_attrs(units=labels.get("units", "count")), path, dtype="i2", scale=200
+    )
+    back = dk.open_recording(path)
+    np.testing.assert_array_equal(back, np.round(values * 200).astype(np.int16), strict=True)
+    microvolts = values * labels.get("gain", 1) + labels.get("offset", 0)
+    np.testing.assert_allclose(back * back.gain + back.offset, microvolts, atol=0.00251)
+    assert back.units == "count"
+
+
+def test_without_a_gain_the_scale_is_recorded(path):
+    dk.save_recording(VALUES / 1000, path, dtype="int16", scale=200)
+    back = dk.open_recording(path)
+    assert (back.scale, "gain" in back.coords) == (200, False)
+
+
+def test_a_filtered_rail_to_rail_pulse_is_clipped_not_wrapped(path):
+    pulse = np.full((1, 3000), -32768, np.int16)
+    pulse[:, 1500:1505] = 32767
+    filtered = dk.highpass(dk.as_recording(pulse, sample_rate=30_000), 300)
+    assert filtered.max() > 40_000
+    with pytest.warns(dk.DataWarning, match="5 of 3,000 values were clipped"):
+        dk.save_recording(filtered, path, dtype="int16", scale=1)
+    np.testing.assert_array_equal(dk.open_recording(path), filtered.round().clip(-32768, 32767))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        (np.float32([np.nan, np.inf, -np.inf, 2.5]), "u1", [0, 255, 0, 2]),
+        (np.float32([3e9, -3e9]), "i4", [2**31 - 1, -(2**31)]),
+        (np.float64([1e30, -1e30]), "i8", [2**63 - 1024, -(2**63)]),
+        (np.uint64([2**64 - 1, 2**62 + 1]), "i8", [2**63 - 1, 2**62 + 1]),
+        (np.int16([-5, 5]), "u2", [0, 5]),
+        (np.float32([1e6, np.inf, np.nan]), "f2", [65504, np.inf, np.nan]),
+    ],
+)
+def test_nothing_wraps(tmp_path, values, dtype, expected):
+    with pytest.warns(dk.DataWarning, match="clipped"):
+        dk.save_recording(values, tmp_path / "a.bin", dtype=dtype, scale=1)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "a.bin", dtype), np.array(expected, dtype))
+
+
+@pytest.mark.parametrize(
+    ("rec", "options", "message"),
+    [
+        (VALUES / 2, {"dtype": "int16"}, "needs scale"),
+        (VALUES, {"scale": 0}, "scale must be"),
+        (VALUES, {"path": "out.npy"}, r"\.zarr or \.bin"),
+        (VALUES[:, :0], {}, "hold samples"),
+        (VALUES[None], {}, r"\(channel, time\)"),
+        (np.zeros((20_000, 2)), {}, "transposed"),
+        (da.ones((2, 4))[:, da.ones(4) > 0], {}, "compute_chunk_sizes"),
+        (labelled().assign_attrs(handle=object()), {}, r"attrs\['handle'\]"),
+        (labelled().assign_coords(mask=labelled() > 0), {}, "'mask'.*cannot be saved"),
+    ],
+)
+def test_bad_arguments_write_nothing(tmp_path, monkeypatch, rec, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        dk.save_recording(rec, **{"path": "out.bin"} | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_overwriting_must_be_asked_for(path):
+    dk.save_recording(VALUES, path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        dk.save_recording(~VALUES, path)
+    np.testing.assert_array_equal(dk.open_recording(path), VALUES)
+
+
+def test_a_folder_of_other_things_is_never_overwritten(path):
+    (path / "thesis").mkdir(parents=True)
+    with pytest.raises(FileExistsError, match="never overwritten"):
+        dk.save_recording(VALUES, path, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda path: dk.open_recording(path),
+        lambda path: dk.open_recording([path, path])[::-1, 5:] * 2,
+        lambda path: dk.reference(dk.bandpass(dk.open_recording(path), 300, 6000)),
+        lambda path: xr.open_dataarray(path, engine="dspk", chunks={}),
+        lambda path: (
+            xr.open_zarr(path).signal if path.is_dir() else np.memmap(path, "i2", "r")[None, 2:]
+        ),
+    ],
+    ids=["opened", "joined", "filtered", "backend", "plain"],
+)
+def test_an_input_is_never_overwritten(path, derive):
+    dk.save_recording(dk.as_recording(VALUES, sample_rate=30_000), path)
+    link = path.with_stem("link")
+    link.symlink_to(path)
+    for name in (path, link):
+        with pytest.raises(ValueError, match="is an input"):
+            dk.save_recording(derive(path), name, overwrite=True)
+    np.testing.assert_array_equal(dk.open_recording(path), VALUES)
+
+
+@pytest.mark.parametrize("part", ["lfp/c/0/0", "gain/c/0", "shank/c/0"])
+def test_a_lost_zarr_chunk_is_an_error(tmp_path, part):
+    dk.save_recording(labelled(), tmp_path / "a.zarr")
+    (tmp_path / "a.zarr" / part).unlink()
+    with pytest.raises(dk.RecordingError, match=part):
+        dk.open_recording(tmp_path / "a.zarr").compute()
+
+
+def test_a_newer_format_version_is_refused(path):
+    dk.save_recording(VALUES, path)
+    header = path / "zarr.json" if path.is_dir() else path.with_name("out.bin.json")
+    header.write_text(header.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(dk.RecordingError, match=r"format version 2.*Upgrade"):
+        dk.open_recording(path)
+
+
+def test_a_moved_result_opens(path, tmp_path_factory):
+    dk.save_recording(labelled(), path)
+    moved = shutil.copytree(path.parent, tmp_path_factory.mktemp("moved") / "copy")
+    xr.testing.assert_identical(dk.open_recording(moved / path.name), labelled())
