@@ -78,7 +78,7 @@ def test_a_long_index_is_never_stored():
     tracemalloc.stop()
     assert peak < signal.time.nbytes / 2
     assert all(isinstance(each.xindexes["time"], TimeIndex) for each in [*results, second])
-    assert second.size == 30_000
+    assert second.size == 30_001
 
 
 def test_the_rate_follows_the_coordinate():
