@@ -1,0 +1,82 @@
+"""The table of operators that scans and reductions share, on every device."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A custom operator for scans and reductions.
+
+    Parameters
+    ----------
+    function
+        An associative function of two scalars. It need not commute: its first argument always
+        stands for the earlier elements. Numba compiles it; one that Numba cannot compile is
+        called as Python, which is far slower.
+    identity
+        The number `e` for which `function(e, a) == function(a, e) == a`.
+    cuda
+        The same function as a CUDA expression in `a` and `b`, which GPU blocks need.
+    """
+
+    function: Callable[[Any, Any], Any] = field(compare=False)
+    identity: Any = field(compare=False)
+    cuda: str | None = field(default=None, kw_only=True, compare=False)
+    # Each task unpickles its own copy of the function; this lets a worker compile it only once.
+    _token: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"function must be a function of two scalars, not {self.function!r}")
+        if not isinstance(self.identity, int | float | np.integer | np.floating | np.bool_):
+            raise TypeError(f"identity must be a real number, not {self.identity!r}")
+        if self.cuda is not None and not (isinstance(self.cuda, str) and self.cuda.strip()):
+            raise TypeError(f"cuda must be an expression such as 'a + b', not {self.cuda!r}")
+
+
+class Builtin(NamedTuple):
+    ufunc: str
+    """Its name in NumPy and CuPy."""
+    identity: Callable[[np.dtype], Any]
+    widens: bool = False
+    """Whether results outgrow the values, so that the default accumulator has 64 bits."""
+    takes_floats: bool = True
+
+
+def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+BUILTINS = {
+    "sum": Builtin("add", lambda _: 0, widens=True),
+    "prod": Builtin("multiply", lambda _: 1, widens=True),
+    "min": Builtin("minimum", lambda dtype: _extremes(dtype)[1]),
+    "max": Builtin("maximum", lambda dtype: _extremes(dtype)[0]),
+    "and": Builtin("bitwise_and", lambda dtype: ~dtype.type(0), takes_floats=False),
+    "or": Builtin("bitwise_or", lambda _: 0, takes_floats=False),
+    "xor": Builtin("bitwise_xor", lambda _: 0, takes_floats=False),
+}
+
+
+class Monoid(NamedTuple):
+    """An operator in one accumulator type, which is that of `identity` and never float16."""
+
+    operator: str | Operator
+    identity: np.generic
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.identity.dtype
+
+
+def builtin_monoid(name: str, dtype: np.dtype) -> Monoid:
+    if (name, dtype.kind) == ("sum", "b"):
+        name = "or"
+    return Monoid(name, dtype.type(BUILTINS[name].identity(dtype)))

@@ -1,0 +1,231 @@
+"""Working along `axis=` or `dim=`: that axis moves last, and results get their labels back."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, ParamSpec, Self, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._labels.datasets import over_datasets
+from dspk_dask._labels.signals import Labels, unlabelled
+from dspk_dask._labels.time_index import sample_rate_of
+from dspk_dask._types import Array, Signal
+
+P = ParamSpec("P")
+
+Meaning: TypeAlias = Literal["value", "sum", "spread", "number", "fraction"]
+"""What a result is, which decides whether the input's gain, offset and units still hold."""
+
+
+def _working_dim(dims: tuple[Hashable, ...], axis: Any, dim: Hashable) -> Hashable:
+    if dim is None:
+        return "time" if axis == -1 and "time" in dims else dims[_position(axis, len(dims))]
+    if dim not in dims:
+        raise ValueError(f"dim={dim!r} is not one of the dimensions {dims}")
+    if axis != -1 and dims[_position(axis, len(dims))] != dim:
+        raise ValueError(f"axis={axis} and dim={dim!r} disagree: pass only one")
+    return dim
+
+
+def _position(axis: Any, ndim: int) -> int:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise TypeError(f"axis must be one integer, not {axis!r}; a name goes in dim=")
+    return np.lib.array_utils.normalize_axis_index(operator.index(axis), ndim)
+
+
+def _moved(data: Array, source: int, destination: int) -> Array:
+    order = list(range(data.ndim))
+    order.insert(destination % data.ndim, order.pop(source))
+    return data if order == sorted(order) else data.transpose(order)
+
+
+def unwrap_along(x: Signal, axis: Any, dim: Hashable, name: str) -> tuple[Array, "Along"]:
+    """The data with the working axis last, and what is needed to label a result."""
+    data = _array(x)
+    if len(data.shape) == 0:
+        raise ValueError(f"{name} must have an axis to work along, but it is the scalar {x!r}")
+    labels = Labels()
+    if isinstance(x, xr.DataArray):
+        axis = x.dims.index(_working_dim(x.dims, axis, dim))
+        labels = Labels(
+            dims=x.dims,
+            variables=dict(x.coords.variables),
+            indexes=dict(x.xindexes),
+            attrs=dict(x.attrs),
+            name=x.name,
+        )
+        if "sample_rate" in x.attrs:
+            labels = labels.with_attrs(sample_rate=_rate_if_even(x))
+    elif dim is not None:
+        raise ValueError(f"dim={dim!r} needs labelled input, but {name} has no names: pass axis=")
+    axis = _position(axis, len(data.shape))
+    along = Along(axis, tuple(data.shape), name, labels)
+    return (_moved(data, axis, -1) if hasattr(data, "transpose") else data), along
+
+
+def _rate_if_even(x: xr.DataArray) -> float | None:
+    try:
+        return sample_rate_of(x)
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class Along:
+    """Lines operands up with an input whose working axis has moved last, and labels results."""
+
+    axis: int
+    shape: tuple[int, ...]
+    name: str
+    labels: Labels
+
+    @property
+    def dim(self) -> Hashable:
+        return self.labels.dims[self.axis] if self.labels.dims else None
+
+    def per_element(self, value: Any, name: str) -> Array:
+        """An operand that broadcasts against the input, by name if both are labelled."""
+        return _moved(self._broadcastable(value, name, self.labels.dims, self.shape), self.axis, -1)
+
+    def per_slice(self, value: Any, name: str) -> Array:
+        """An operand that broadcasts against a reduction of the input, with a last axis of one."""
+        shape = self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        dims = tuple(dim for dim in self.labels.dims if dim != self.dim)
+        return self._broadcastable(value, name, dims, shape)[..., None]
+
+    def per_position(self, value: Any, name: str) -> Array:
+        """A vector with one value for each position along the working axis."""
+        if isinstance(value, xr.DataArray) and self.labels.dims and value.ndim == 1:
+            if value.dims[0] in self.labels.dims and value.dims[0] != self.dim:
+                raise ValueError(
+                    f"{name} runs along {value.dims[0]!r}, but the work is along {self.dim!r}: "
+                    f"pass dim={value.dims[0]!r}"
+                )
+            self._require_same_indexes(value, name)
+        data, length = _array(value), self.shape[self.axis]
+        if data.ndim != 1 or abs(data.shape[0] - length) > 0:  # An unknown size passes.
+            raise ValueError(
+                f"{name} has shape {data.shape}; it needs one value for each of the {length} "
+                f"positions along axis {self.axis} of {self.name}"
+            )
+        return data
+
+    def _broadcastable(
+        self, value: Any, name: str, dims: tuple[Hashable, ...], shape: tuple[int, ...]
+    ) -> Array:
+        if isinstance(value, xr.DataArray) and self.labels.dims:
+            if not set(value.dims) <= set(dims):
+                raise ValueError(f"{name} has dimensions {value.dims}, but may only have {dims}")
+            self._require_same_indexes(value, name)
+            data = value.variable.transpose(*(dim for dim in dims if dim in value.dims)).data
+            new_axes = [slice(None) if dim in value.dims else None for dim in dims]
+        else:
+            data = _array(value)
+            new_axes = [None] * (len(shape) - data.ndim)
+        lined_up = data[(*new_axes, ...)] if None in new_axes else data
+        pairs = zip(lined_up.shape, shape, strict=False)
+        if data.ndim > len(shape) or any(a != 1 and abs(a - b) > 0 for a, b in pairs):
+            raise ValueError(
+                f"{name} has shape {data.shape}, which does not broadcast to {shape}, as "
+                f"{self.name} of shape {self.shape} needs"
+            )
+        return lined_up
+
+    def _require_same_indexes(self, value: xr.DataArray, name: str) -> None:
+        for dim in value.dims:
+            ours, theirs = self.labels.indexes.get(dim), value.xindexes.get(dim)
+            if ours and theirs and type(ours) is type(theirs) and not ours.equals(theirs):
+                raise ValueError(
+                    f"{name} and {self.name} have different {dim!r} coordinates: align them first"
+                )
+
+    def holding(self, meaning: Meaning) -> Self:
+        """Keep as much of `microvolts = value × gain + offset` as is true of such a result."""
+        labels, found = self.labels, self.labels.variables
+        if any(self.dim in found[key].dims for key in ("gain", "offset") if key in found):
+            labels = labels.without("gain", "offset")
+        elif meaning == "sum" and "offset" in found and found["offset"].to_numpy().any():
+            labels = labels.without("gain")
+        elif meaning == "spread" and "gain" in found:
+            labels = replace(labels, variables={**found, "gain": abs(found["gain"])})
+        if meaning != "value":
+            labels = labels.without("offset")
+        if meaning in ("number", "fraction"):
+            labels = labels.without("gain").with_attrs(units="1" if meaning == "fraction" else None)
+        return replace(self, labels=labels)
+
+    def reordered(self) -> Self:
+        """Positions keep their index, but other coordinates described elements that have moved."""
+        found = self.labels.variables.items()
+        moved = [k for k, v in found if self.dim in v.dims and k not in self.labels.indexes]
+        return replace(self, labels=self.labels.without(*moved))
+
+    def elementwise(self, data: Array) -> Signal:
+        return self.labels.wrap(_moved(data, -1, self.axis), self.labels.dims)
+
+    def reduced(self, data: Array) -> Signal:
+        """Label data that has a last axis of one."""
+        dims = tuple(dim for dim in self.labels.dims if dim != self.dim)
+        data = data[(*[slice(None)] * (data.ndim - 1), 0)]
+        return self.labels.without_dim(self.dim).wrap(data, dims)
+
+    def grouped(self, data: Array, dim: str, *, numbered: bool = False) -> Signal:
+        """Label data in which the new dimension `dim` takes the place of the working one."""
+        labels, dim = self.labels.without_dim(self.dim), self.unused(dim)
+        dims = tuple(dim if old == self.dim else old for old in labels.dims)
+        result = labels.wrap(_moved(data, -1, self.axis), dims)
+        if numbered and labels.dims:
+            return result.assign_coords({dim: np.arange(data.shape[-1])})
+        return result
+
+    def unused(self, dim: str) -> str:
+        taken = {*self.labels.without_dim(self.dim).variables, *self.labels.dims} - {self.dim}
+        return self.unused(f"{dim}_2") if dim in taken else dim
+
+    def named_like(self, other: Any) -> Self:
+        """For a result that holds the values of another argument."""
+        name, attrs = (other.name, other.attrs) if isinstance(other, xr.DataArray) else (None, {})
+        return replace(self, labels=replace(self.labels, name=name, attrs=dict(attrs)))
+
+    def vector(self, data: Array, dim: str) -> Signal:
+        """Label a vector along a new dimension."""
+        return replace(self.labels, variables={}, indexes={}).wrap(data, (self.unused(dim),))
+
+
+def _array(value: Any) -> Array:
+    """Lists, scalars and pandas objects become NumPy's. Chunked arrays are never loaded."""
+    data = unlabelled(value)
+    is_block = hasattr(data, "strides") and not isinstance(data, np.generic)
+    return data if is_block or hasattr(data, "chunks") else np.asarray(data)
+
+
+def along_datasets(function: Callable[P, Any]) -> Callable[P, Any]:
+    """`over_datasets` for a function that takes `axis` and `dim`, and may return a pair."""
+    first = next(iter(inspect.signature(function).parameters))
+
+    @functools.wraps(function)
+    def mapped(*args: Any, **options: Any) -> Any:
+        dataset = args[0] if args else options.get(first)
+        if not isinstance(dataset, xr.Dataset):
+            return function(*args, **options)
+        if options.pop("axis", -1) != -1:
+            raise ValueError("a Dataset's variables have no common axis numbers: pass dim=")
+        dim: Any = _working_dim(tuple(dataset.dims), -1, options.get("dim"))
+        options["dim"] = dim
+        results = over_datasets(function, dim)(*args, **options)
+        return results if isinstance(results, xr.Dataset) else _pair(dataset, dim, results)
+
+    return mapped
+
+
+def _pair(dataset: xr.Dataset, dim: Any, pairs: dict[Hashable, Any]) -> Any:
+    """Keys are the same for all variables, but each variable moves a payload its own way."""
+    values = over_datasets(lambda variable: pairs[variable.name][0], dim)(dataset)
+    example = next(iter(pairs.values()))
+    if hasattr(example, "_replace"):
+        return example._replace(values=values)
+    return values, xr.Dataset({name: pair[1] for name, pair in pairs.items()})

@@ -1,0 +1,6 @@
+"""Softmax along an axis that may be chunked, with its logarithm's normaliser and its gradient."""
+
+from dspk_dask.probabilities.gradients import softmax_gradient
+from dspk_dask.probabilities.normalising import logsumexp, softmax
+
+__all__ = ["logsumexp", "softmax", "softmax_gradient"]

@@ -1,0 +1,160 @@
+"""Offsets: checked, ordered, and laid over the blocks of an axis."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dspk_dask import _graph
+from dspk_dask._backends import empty_like_blocks, on_host
+from dspk_dask._labels import unlabelled
+from dspk_dask._types import Array, Block, Signal
+
+
+def as_indices(x: Signal, dtype: Any = "int64", *, count: int | None = None) -> Signal:
+    """Offsets as another integer type, on their own device.
+
+    A value that is negative, or too large for `dtype`, is a `ValueError`; for a lazy array it is
+    raised when the array is computed. With `count`, only the first `count` values of the vector are
+    read and returned. An array that already has the type is not copied.
+    """
+    data, dtype = integers(x, "x"), np.dtype(dtype)
+    if dtype.kind not in "iu":
+        raise TypeError(f"dtype must be an integer type, not {dtype}")
+    if count is not None:
+        if isinstance(count, bool) or not isinstance(count, int | np.integer):
+            raise TypeError(f"count must be an integer, not {count!r}")
+        if data.ndim != 1 or not 0 <= count <= _graph.known_length(data, 0, "count"):
+            raise ValueError(f"count={count} is not a prefix of a vector of shape {data.shape}")
+        data = data[:count]
+    meta = empty_like_blocks(data, dtype, data.ndim)
+    result = _graph.map_blocks(partial(_converted, dtype, "x"), data, name="indices", meta=meta)
+    if unlabelled(x) is x:
+        return result
+    return (x if count is None else x[:count]).copy(deep=False, data=result)
+
+
+def integers(value: Any, name: str) -> Array:
+    data = _graph.as_array(unlabelled(value), name)
+    if data.size == 0:  # NumPy makes floats of an empty list.
+        return data.astype(np.int64)
+    if data.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {data.dtype}: convert it with astype")
+    return data
+
+
+def _converted(dtype: np.dtype, name: str, block: Block) -> Block:
+    if block.size and (least := int(block.min())) < 0:
+        raise ValueError(f"{name} holds the negative offset {least}")
+    if block.size and not np.can_cast(block.dtype, dtype):
+        largest = int(block.max())
+        if largest > np.iinfo(dtype).max:
+            raise ValueError(f"{name} holds the offset {largest}, which does not fit {dtype}")
+    return block.astype(dtype, copy=False)
+
+
+def host_offsets(value: Any, name: str) -> np.ndarray:
+    """An int64 vector. Offsets decide which tasks there are, so lazy ones are computed now."""
+    data = integers(value, name)
+    if data.ndim != 1:
+        raise ValueError(
+            f"{name} has shape {data.shape}, but offsets are vectors: segments is either n + 1 "
+            "offsets or a tuple (begins, ends)"
+        )
+    data = on_host(data.compute() if _graph.is_lazy(data) else data)
+    if data.dtype == np.uint64:
+        data = _converted(np.dtype(np.int64), name, data)
+    return np.ascontiguousarray(data, np.int64)
+
+
+class Segments(NamedTuple):
+    begins: np.ndarray
+    ends: np.ndarray
+    is_partition: bool = False
+    """Whether each segment is known to begin where the one before it ends."""
+
+    @classmethod
+    def of_offsets(cls, offsets: np.ndarray) -> Self:
+        return cls(offsets[:-1], offsets[1:], is_partition=True)
+
+    @classmethod
+    def checked(cls, segments: Any, length: int) -> Self:
+        """The user's argument, for an axis of this length."""
+        if isinstance(segments, tuple) and len(segments) == 2 and not np.isscalar(segments[0]):
+            result = cls(host_offsets(segments[0], "begins"), host_offsets(segments[1], "ends"))
+            if len(result.begins) != len(result.ends):
+                raise ValueError(
+                    f"segments has {len(result.begins)} begins but {len(result.ends)} ends; each "
+                    "segment needs one of each"
+                )
+        else:
+            offsets = host_offsets(segments, "segments")
+            if len(offsets) == 0:
+                raise ValueError("segments is empty, but n segments need n + 1 offsets")
+            if not 0 <= offsets[0] <= length:
+                _refuse_offset(offsets[0], length)
+            result = cls.of_offsets(offsets)
+        result._require_inside(length)
+        return result
+
+    def _require_inside(self, length: int) -> None:
+        if len(self.begins) == 0:
+            return
+        is_ordered = (self.begins <= self.ends).all()
+        extremes = [0, -1] if self.is_partition and is_ordered else slice(None)
+        for offsets in (self.begins[extremes], self.ends[extremes]):
+            for offset in (offsets.min(), offsets.max()):
+                if not 0 <= offset <= length:
+                    _refuse_offset(offset, length)
+        if not is_ordered:
+            at = int(np.argmax(self.begins > self.ends))
+            raise ValueError(
+                f"segment {at} runs from {self.begins[at]} back to {self.ends[at]}: offsets must "
+                "not be decreasing"
+            )
+
+    def taken(self, order: np.ndarray | None) -> Self:
+        return self if order is None else type(self)(self.begins[order], self.ends[order])
+
+    def order_by_end(self) -> np.ndarray | None:
+        """None if the segments are in that order."""
+        if self.is_partition or (self.ends[:-1] <= self.ends[1:]).all():
+            return None
+        return np.argsort(self.ends, kind="stable")
+
+    def disjoint_order(self, subject: str) -> np.ndarray | None:
+        """The segments from first to last, perhaps without empty ones. None may overlap."""
+        if self.is_partition or (self.ends[:-1] <= self.begins[1:]).all():
+            return None
+        order = np.flatnonzero(self.begins < self.ends)
+        order = order[np.argsort(self.begins[order], kind="stable")]
+        clashes = np.flatnonzero(self.ends[order[:-1]] > self.begins[order[1:]])
+        if len(clashes):
+            a, b = order[clashes[0] : clashes[0] + 2]
+            raise ValueError(
+                f"{subject} must not overlap, but segment {a} is {self.begins[a]}:{self.ends[a]} "
+                f"and segment {b} is {self.begins[b]}:{self.ends[b]}. Only reductions allow that"
+            )
+        return order
+
+    def within(self, sizes: Sequence[int]) -> list[tuple[int, slice]]:
+        """Each block's start, and which of these ordered, disjoint segments reach into it."""
+        edges = np.cumsum([0, *sizes])
+        firsts = np.searchsorted(self.ends, edges[:-1], "right").tolist()
+        stops = np.searchsorted(self.begins, edges[1:], "left").tolist()
+        return list(zip(edges[:-1].tolist(), map(slice, firsts, stops), strict=True))
+
+
+def _refuse_offset(offset: int, length: int) -> None:
+    problem = "negative" if offset < 0 else "out of range"
+    raise ValueError(
+        f"the offset {offset} in segments is {problem}: offsets must lie between 0 and the axis's "
+        f"length, {length}"
+    )
+
+
+def local(offsets: np.ndarray, start: int, length: int) -> np.ndarray:
+    """Offsets along a whole axis as offsets into the block at `start`, cut off at its edges."""
+    shifted = offsets - start
+    return shifted.clip(0, length, out=shifted)
