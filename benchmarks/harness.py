@@ -20,6 +20,7 @@ class Line(NamedTuple):
     """The least `theirs / ours`; with `at_most`, the largest `ours / theirs`."""
     at_most: bool = False
     unit: str = "s"
+    """For `"score"`, more is better, and the target is how far ours may fall short."""
 
     @property
     def ratio(self) -> float:
@@ -29,15 +30,21 @@ class Line(NamedTuple):
     def is_met(self) -> bool:
         if self.target is None:
             return True
+        if self.unit == "score":
+            return self.ours >= self.theirs - self.target
         return self.ratio <= self.target if self.at_most else self.ratio >= self.target
 
     def as_row(self) -> str:
         target = "" if self.target is None else f"{'≤' if self.at_most else '≥'} {self.target:g}×"
         ratio = f"{self.ratio:.2f}×" + (" as much" if self.at_most else " faster")
+        if self.unit == "score":
+            target, ratio = f"≥ −{self.target:g}", f"{self.ours - self.theirs:+.3f}"
         cells = [self.job, self.against, self._shown(self.ours), self._shown(self.theirs), ratio]
         return f"| {' | '.join(cells)} | {target}{'' if self.is_met else ' **missed**'} |"
 
     def _shown(self, value: float) -> str:
+        if self.unit == "score":
+            return f"{value:.3f}"
         if self.unit == "s" and value < 1:
             return f"{value * 1e3:.3g} ms"
         return f"{value:.3g} {self.unit}" if value < 1000 else f"{value:,.0f} {self.unit}"

@@ -18,7 +18,8 @@ from dspk_dask._graph.computing import compute_on_threads
 from dspk_dask._types import Array, Block, is_cupy
 
 _MERGE_BYTES = 2**26
-_MOST_MERGED = 16
+# Dask takes a merge's inputs in any order, and each one with a halo may keep a block waiting.
+_MOST_MERGED = 8
 
 
 class State(Protocol):

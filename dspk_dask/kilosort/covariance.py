@@ -56,11 +56,12 @@ def whitening_matrix(
     """
     data, labels, n_channels = checked_signal(rec)
     batches, names = Batches.of(data, labels, settings), labels.channel_names(n_channels)
-    if neighbors is None:
+    count = positive_integer(whitening_range, "whitening_range")
+    if neighbors is None and n_channels <= count:
+        neighbors = np.tile(np.arange(n_channels), (n_channels, 1))
+    elif neighbors is None:
         sites = Sites.required(labels, n_channels, "Kilosort's whitening", positions)
-        neighbors = sites.across_shanks().neighbors(
-            positive_integer(whitening_range, "whitening_range")
-        )
+        neighbors = sites.across_shanks().neighbors(count)
     table = checked_table(neighbors, n_channels)
 
     def of_signal(x: Array) -> np.ndarray:

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import backend_of, beside, empty_like_blocks, on_host
+from dspk_dask._backends import (
+    backend_named,
+    backend_of,
+    beside,
+    device_of,
+    empty_like_blocks,
+    on_host,
+)
 from dspk_dask._labels import Labels, unlabelled, unwrap_signal
 from dspk_dask._limits import require_few_channels, require_fits_memory
 from dspk_dask._types import Array, Block, Signal, is_narrow_integer
@@ -120,7 +127,7 @@ def fold_to_matrices(
     if not _graph.is_lazy(x):
         require_fits_memory((*x.shape[:-2], *matrix_shape), np.dtype(dtype))
     meta = empty_like_blocks(x, dtype, x.ndim)
-    stack = partial(_stack, finish, meta, matrix_shape)
+    stack = partial(_stack, finish, device_of(x), np.dtype(dtype), matrix_shape)
     return _fold(partial(summarize, prepare=prepare), stack, x, mask, name, matrix_shape, meta)
 
 
@@ -155,11 +162,15 @@ def _fold(
 
 
 def _stack(
-    finish: Callable[[Sums], Block], meta: Block, matrix_shape: tuple[int, int], batch: Batch
+    finish: Callable[[Sums], Block],
+    device: str,
+    dtype: np.dtype,
+    matrix_shape: tuple[int, int],
+    batch: Batch,
 ) -> Block:
     if not batch.shape:
         return finish(batch.states[0])
-    matrices = backend_of(meta).xp.empty((*batch.shape, *matrix_shape), meta.dtype)
+    matrices = backend_named(device).xp.empty((*batch.shape, *matrix_shape), dtype)
     for item, state in zip(np.ndindex(batch.shape), batch.states, strict=True):
         matrices[item] = finish(state)
     return matrices

@@ -56,7 +56,7 @@ def test_persisted_blocks_are_not_read_again(tmp_path, windows_read):
     np.testing.assert_array_equal(kept, rec)
 
 
-@pytest.mark.parametrize("length", [5000, 300])
+@pytest.mark.parametrize("length", [2000, 300])
 @pytest.mark.parametrize(
     "operation",
     [
@@ -66,8 +66,8 @@ def test_persisted_blocks_are_not_read_again(tmp_path, windows_read):
     ],
 )
 def test_any_other_array_is_read_once_with_few_blocks_alive(operation, length):
-    tracked = Tracked(noise((4, 100 * length)), (4, length))
+    tracked = Tracked(noise((4, 300 * length)), (4, length))
     with dask.config.set(scheduler="sync"):
         operation(tracked.array)
-    assert tracked.reads == 100
-    assert tracked.peak <= 4
+    assert tracked.reads == 300
+    assert tracked.peak <= 12

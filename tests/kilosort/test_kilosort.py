@@ -113,6 +113,6 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="nt must be odd"):
         dk.kilosort.preprocess(rec, nt=60)
     with pytest.raises(ValueError, match="needs the channels' positions"):
-        dk.kilosort.whitening_matrix(rec.drop_vars(["x", "y"]), batch_size=500)
+        dk.kilosort.whitening_matrix(rec.drop_vars(["x", "y"]), whitening_range=3, batch_size=500)
     with pytest.raises(ValueError, match="only 0 isolated spikes"):
         dk.kilosort.templates(rec, whitening=np.eye(4) * 1e-3, batch_size=500)

@@ -1,37 +1,13 @@
 """Moments on the GPU: the accuracy promises, and the same bits as the CPU for integers."""
 
-from fractions import Fraction
-
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 
 import dspk_dask as dk
+from tests.moments import error_of, full_scale
 from tests.support import nothing_computes
-
-
-def noise(shape, dtype, seed=0):
-    """Full-scale integers, or floats about zero."""
-    random, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype.kind == "f":
-        return random.normal(size=shape).astype(dtype)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return random.integers(low, high, shape, dtype, endpoint=True)
-
-
-def error_of(covariance, x):
-    """The largest error relative to sqrt(cᵢᵢ · cⱼⱼ), against exact or extended arithmetic."""
-    if x.dtype.kind == "f":
-        centred = x.astype(np.longdouble) - x[:, :1]
-        centred -= centred.mean(axis=1, keepdims=True)
-        true = (centred @ centred.T / x.shape[1]).astype(float)
-    else:
-        whole, n = x.astype(object), x.shape[1]
-        sums = whole.sum(axis=1)
-        true = ((n * whole @ whole.T - np.outer(sums, sums)) * Fraction(1, n * n)).astype(float)
-    spread = np.sqrt(true.diagonal())
-    return (abs(covariance - true) / np.outer(spread, spread)).max()
 
 
 def lazy(cp, x, chunks):
@@ -42,7 +18,7 @@ def lazy(cp, x, chunks):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 4097), (17, 130), (35, 1001)])
 @pytest.mark.parametrize("order", "CF")
 def test_gram_is_exact(cp, dtype, shape, order):
-    x = np.asarray(noise(shape, dtype), order=order)
+    x = np.asarray(full_scale(shape, dtype), order=order)
     result = dk.gram(cp.asarray(x))
     assert isinstance(result, cp.ndarray)
     np.testing.assert_array_equal(result.get(), x.astype(int) @ x.astype(int).T, strict=True)
@@ -56,7 +32,7 @@ def test_samples_at_the_rail_do_not_wrap(cp, dtype, value):
 
 
 def test_gram_of_wide_integers_is_exact_or_an_error(cp):
-    x = noise((3, 50), "int32").astype(np.int64) >> 4
+    x = full_scale((3, 50), "int32").astype(np.int64) >> 4
     np.testing.assert_array_equal(dk.gram(cp.asarray(x)).get(), x @ x.T)
     with pytest.raises(OverflowError):
         dk.gram(cp.asarray(x << 8))
@@ -64,7 +40,7 @@ def test_gram_of_wide_integers_is_exact_or_an_error(cp):
 
 @pytest.mark.parametrize("function", [dk.covariance, dk.correlation, dk.second_moment, dk.gram])
 def test_integers_give_the_bits_of_the_cpu_for_any_chunks(cp, function):
-    x = noise((5, 900), "int16")
+    x = full_scale((5, 900), "int16")
     for chunks in [-1, (2, 333), ((5,), (0, 1, 899, 0))]:
         blocks = lazy(cp, x, chunks)
         with nothing_computes():
@@ -88,7 +64,7 @@ def test_integers_give_the_bits_of_the_cpu_for_any_chunks(cp, function):
     ],
 )
 def test_covariance_keeps_its_promise(cp, dtype, offset, spread, promise):
-    x = noise((3, 9000), float) * spread
+    x = full_scale((3, 9000), float) * spread
     with np.errstate(invalid="ignore"):
         x = (x + offset).astype(dtype) if "f" in dtype else x.astype(int).astype(dtype) + offset
     assert error_of(dk.covariance(cp.asarray(x)).get(), x) < promise
@@ -100,7 +76,7 @@ def test_covariance_keeps_its_promise(cp, dtype, offset, spread, promise):
 
 
 def test_float32_channels_of_any_scale_and_with_outliers(cp):
-    x = noise((4, 9000), "float32") * np.float32([[1e-20], [1], [1e20], [1]])
+    x = full_scale((4, 9000), "float32") * np.float32([[1e-20], [1], [1e20], [1]])
     x[3, 5000] = 1e7
     assert error_of(dk.covariance(cp.asarray(x)).get(), x) < 1e-6
 
@@ -108,7 +84,7 @@ def test_float32_channels_of_any_scale_and_with_outliers(cp):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("spoiler", [np.nan, np.inf])
 def test_a_nan_spoils_only_its_channel_and_a_constant_has_no_variance(cp, dtype, spoiler):
-    x = noise((4, 500), dtype)
+    x = full_scale((4, 500), dtype)
     x[1, 77], x[2] = spoiler, 0.1
     result = dk.covariance(cp.asarray(x)).get()
     spoilt = np.arange(4) == 1
@@ -120,7 +96,7 @@ def test_a_nan_spoils_only_its_channel_and_a_constant_has_no_variance(cp, dtype,
 @pytest.mark.parametrize("dtype", ["int16", "float32", "float64"])
 def test_strided_views_across_several_slabs(cp, monkeypatch, dtype):
     monkeypatch.setattr("dspk_dask._backends.cuda.tuning.WORKSPACE_BYTES", 300_000)
-    x = noise((6, 30_000), dtype)
+    x = full_scale((6, 30_000), dtype)
     block = cp.asarray(x)
     assert error_of(dk.covariance(block[::-2, ::2]).get(), x[::-2, ::2]) < 1e-6
     np.testing.assert_array_equal(block.get(), x)
@@ -128,12 +104,12 @@ def test_strided_views_across_several_slabs(cp, monkeypatch, dtype):
 
 def test_tf32_is_not_used_even_if_cupy_is_told_to(cp, monkeypatch):
     monkeypatch.setenv("CUPY_TF32", "1")
-    x = noise((8, 300), "float32")
+    x = full_scale((8, 300), "float32")
     assert error_of(dk.covariance(cp.asarray(x)).get(), x) < 1e-6
 
 
 def test_a_block_is_summed_without_waiting_for_the_device(cp, transfers):
-    blocks = [cp.asarray(noise((3, 200), dtype)) for dtype in ("int16", "float32", "float64")]
+    blocks = [cp.asarray(full_scale((3, 200), dtype)) for dtype in ("int16", "float32", "float64")]
     transfers.clear()
     for block in blocks:
         dk.covariance(block)
@@ -141,7 +117,7 @@ def test_a_block_is_summed_without_waiting_for_the_device(cp, transfers):
 
 
 def test_masks_on_either_device_and_batches(cp):
-    x, mask = noise((2, 3, 400), "int16"), noise(400, "bool")
+    x, mask = full_scale((2, 3, 400), "int16"), full_scale(400, "bool")
     expected = dk.covariance(x[..., mask], ddof=1)
     for where in (mask, cp.asarray(mask), lazy(cp, mask, 150)):
         for signal in (cp.asarray(x), lazy(cp, x, (1, 3, 170))):
@@ -150,7 +126,7 @@ def test_masks_on_either_device_and_batches(cp):
 
 
 def test_second_moment_by_batches(cp):
-    x = noise((3, 1050), "int16")
+    x = full_scale((3, 1050), "int16")
     batches = [x[:, start : start + 100].astype(float) for start in range(0, 1050, 200)]
     expected = np.mean([batch @ batch.T / batch.shape[1] for batch in batches], axis=0)
     for signal in (cp.asarray(x), lazy(cp, x, (3, 330))):
@@ -159,7 +135,7 @@ def test_second_moment_by_batches(cp):
 
 
 def test_labels_travel_with_device_data(cp):
-    x, gain = noise((3, 100), "int16"), ("channel", [1.0, 2.0, 0.5])
+    x, gain = full_scale((3, 100), "int16"), ("channel", [1.0, 2.0, 0.5])
     on_cpu = xr.DataArray(x.T, {"channel": list("abc"), "gain": gain}, ("time", "channel"))
     result = dk.covariance(on_cpu.copy(data=cp.asarray(x.T)), calibrated=True)
     xr.testing.assert_identical(
@@ -168,7 +144,7 @@ def test_labels_travel_with_device_data(cp):
 
 
 def test_moments_come_to_the_host_and_merge_with_the_cpus(cp):
-    x = noise((4, 600), "int16")
+    x = full_scale((4, 600), "int16")
     merged = dk.moments(lazy(cp, x[:, :250], (4, 100))) + dk.moments(x[:, 250:])
     assert merged.count == 600
     np.testing.assert_array_equal(merged.mean, x.mean(axis=1))
@@ -176,7 +152,7 @@ def test_moments_come_to_the_host_and_merge_with_the_cpus(cp):
 
 
 def test_the_accumulator_stays_on_the_device(cp, transfers):
-    x, accumulator = noise((3, 300), "float32"), dk.SecondMomentAccumulator(3)
+    x, accumulator = full_scale((3, 300), "float32"), dk.SecondMomentAccumulator(3)
     block = cp.asarray(x)
     transfers.clear()
     for columns in (slice(0, 100), slice(5, 5), slice(100, None)):

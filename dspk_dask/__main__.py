@@ -1,0 +1,3 @@
+from dspk_dask.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""`dspk-dask covariance`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import dspk_dask as dk
+from dspk_dask import _graph
+from dspk_dask.cli.results import extent, pace, require_writable, write_npy
+from dspk_dask.cli.workers import Pool
+from dspk_dask.io.saving.inputs import require_not_input
+
+
+def write_covariance(
+    pool: Pool, reader: dict[str, Any], options: dict[str, Any], output: Path, overwrite: bool
+) -> str:
+    if output.suffix.lower() != ".npy":
+        raise ValueError(f"the output {output.name} must end in .npy")
+    require_writable(output, overwrite)
+    matrix, what, how_fast = pool.run(_covariance, reader, options, output)
+    write_npy(output, matrix)
+    return f"Covariance of {what} on {pool} in {how_fast}: {output}"
+
+
+def _covariance(
+    device: Any, reader: dict[str, Any], options: dict[str, Any], output: Path
+) -> tuple[np.ndarray, str, str]:
+    rec = dk.open_recording(**reader, device=device)
+    require_not_input(rec.data, [output])
+    start = time.perf_counter()
+    (matrix,) = _graph.compute(dk.to_host(dk.covariance(rec, **options).data), label="Covariance")
+    return matrix, extent(rec), pace(rec.nbytes, time.perf_counter() - start)

@@ -1,0 +1,94 @@
+"""Every operation on small, ragged inputs, so that two devices can be compared."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+
+import dspk_dask as dk
+
+_RATE = 30_000
+_TOLERANCE = 1e-4
+_METRICS = ("euclidean", "manhattan", "cosine", "chebyshev", "minkowski", "hamming")
+
+
+def results(device: str) -> dict[str, Any]:
+    """Each operation's result on the host, or the error that it raised, in words."""
+    found: dict[str, Any] = {}
+    with dask.config.set(scheduler="sync"):
+        for name, operation in operations(dk.to_device if device == "gpu" else dk.to_host).items():
+            try:
+                found[name] = np.asarray(dk.to_host(operation()))
+            except Exception as error:
+                found[name] = f"raised {' '.join(repr(error).split())[:300]}"
+    return found
+
+
+def fault(result: Any, expected: Any) -> str:
+    """What is wrong with a result, if anything. Integers must be equal."""
+    for side, value in (("", result), ("on the CPU ", expected)):
+        if isinstance(value, str):
+            return side + value
+    if (result.shape, result.dtype) != (expected.shape, expected.dtype):
+        return f"gives {result.dtype}{result.shape}, not {expected.dtype}{expected.shape}"
+    error = np.abs(result.astype(np.float64) - expected).max(initial=0)
+    allowed = _TOLERANCE * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+    return "" if error <= allowed else f"is off by {error:.3g}, where {allowed:.3g} is allowed"
+
+
+def operations(move: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
+    random = np.random.default_rng(0)
+    counts = move(random.integers(-32768, 32768, (701, 13)).astype(np.int16).T)
+    x = move(random.standard_normal((701, 13), np.float32).T)
+    wide = move(random.standard_normal((9, 70), np.float32).T)
+    centres = 20 * np.eye(4, 9, dtype=np.float32)
+    points = move(centres[np.arange(203) % 4] + random.standard_normal((203, 9), np.float32))
+    values = move(random.standard_normal(5003, np.float32))
+    offsets, keys = np.array([0, 0, 3, 40, 700, 5003]), np.arange(5003) // 97
+    needs_every_bit = np.full((160, 160), 1 + 2.0**-23, np.float32)
+    probe, identity = move(needs_every_bit), move(np.eye(160, dtype=np.float32))
+    peaks, batches = {"sample_index": [0, 350, 700]}, {"batch_size": 400, "fs": _RATE}
+
+    def distances(metric: str) -> Callable[[], Any]:
+        return lambda: dk.pairwise_distances(points[:37], points[:50], metric=metric, p=3)
+
+    def k_means() -> Any:
+        return dk.KMeans(4, init=centres).fit(points).cluster_centers_
+
+    return {
+        "TF32 probe": lambda: dk.to_host(dk.matmul(probe, identity)).view(np.int32),
+        "gram": lambda: dk.gram(counts),
+        "covariance of int16 (its bits)": lambda: dk.to_host(dk.covariance(counts)).view(np.int64),
+        "covariance of float32": lambda: dk.covariance(x),
+        "covariance of float64": lambda: dk.covariance(x.astype(np.float64)),
+        "matmul of int16": lambda: dk.matmul(counts, counts.T),
+        "matmul of float32": lambda: dk.matmul(points[:5], points[:7].T),
+        "bandpass": lambda: dk.bandpass(counts, 300, 6000, sample_rate=_RATE),
+        "phase_shift": lambda: dk.phase_shift(counts, np.linspace(0, 0.9, 13)),
+        "reference": lambda: dk.reference(x),
+        "reference of many channels": lambda: dk.reference(wide),
+        "whiten": lambda: dk.whiten(x),
+        "bad_channels": lambda: dk.bad_channels(x, noisy=1.01).to_numpy(),
+        "kilosort.preprocess": lambda: dk.kilosort.preprocess(counts, **batches),
+        "noise_levels": lambda: dk.noise_levels(x),
+        "detect_peaks": lambda: (
+            dk.detect_peaks(x, threshold=2, sample_rate=_RATE).sample_index.data
+        ),
+        "snippets": lambda: dk.snippets(x, peaks),
+        **{f"{metric} distances": distances(metric) for metric in _METRICS},
+        "nearest": lambda: dk.nearest(points[:50], points[50:], k=3)[0],
+        "KMeans": k_means,
+        "PCA": lambda: dk.PCA(2).fit_transform(points * move(np.arange(1, 10, dtype=np.float32))),
+        "reduce": lambda: dk.reduce(x, "std"),
+        "scan": lambda: dk.scan(values),
+        "reduce_by_key": lambda: dk.reduce_by_key(values, keys).values,
+        "scan_by_key": lambda: dk.scan_by_key(values, keys),
+        "reduce_by_label": lambda: dk.reduce_by_label(values, keys % 5, n_labels=5),
+        "segmented_reduce": lambda: dk.segmented_reduce(values, offsets),
+        "segmented_scan": lambda: dk.segmented_scan(values, offsets),
+        "segmented_argsort": lambda: dk.segmented_argsort(values, offsets),
+        "logsumexp": lambda: dk.logsumexp(x),
+        "softmax": lambda: dk.softmax(x),
+        "softmax_gradient": lambda: dk.softmax_gradient(dk.softmax(x), x),
+    }

@@ -1,0 +1,162 @@
+"""The commands and their flags."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+from click.core import ParameterSource
+
+_PATH = click.Path(path_type=Path, resolve_path=True)
+_COUNT = click.IntRange(1)
+_KILOSORT_ONLY = ("batch_size", "nskip", "nt", "highpass_cutoff")
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+# Links are not resolved: a header lies beside the link, which may point into a data store.
+_reading = _together(
+    click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path()),
+    option("--n-channels", type=int, help="Stored columns of a headerless file, sync included."),
+    option("--sample-rate", type=float, help="Its samples per second."),
+    option("--dtype", help="Its sample type.  [default: int16]"),
+    option("--header-bytes", type=int, help="Bytes before its first sample."),
+    option("--layout", type=click.Choice(["interleaved", "planar"]), help="Its order."),
+    option("--gain", type=float, help="Microvolts per count."),
+    option("--probe", type=_PATH, help="A probe file, which selects and places the channels."),
+    option("--stream", help="Which stream; `info` lists them."),
+    option("--segment", type=int, help="Which segment."),
+    option("--format", help="Overrides detection; `binary` ignores any header."),
+)
+_computing = _together(
+    option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto"),
+    option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, or its scheduler file."),
+)
+
+
+def _writing(metavar: str) -> Callable[[Any], Any]:
+    return _together(
+        option("-o", "--output", metavar=metavar, type=click.Path(), required=True),
+        option("--overwrite", is_flag=True, help="Replace an existing result."),
+    )
+
+
+def _absolute(path: str) -> Path:
+    """Workers have other working folders."""
+    return Path(path).expanduser().absolute()
+
+
+def _reader(paths: tuple[str, ...], **flags: Any) -> dict[str, Any]:
+    """The arguments of `open_recording`."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    return {"path": [_absolute(path) for path in paths], **given}
+
+
+@click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dspk-dask", prog_name="dspk-dask")
+def commands() -> None:
+    """Exact covariance and whitening for recordings too big for memory."""
+
+
+@commands.command()
+@_reading
+def info(**reading: Any) -> None:
+    """Show a recording's streams, channels, duration, gains and probe."""
+    from dspk_dask.cli.info import describe
+
+    click.echo(describe(_reader(**reading)))
+
+
+@commands.command()
+@_writing("FILE.npy")
+@option("--calibrated", is_flag=True, help="In µV², not in counts².")
+@option("--ddof", type=click.IntRange(0), default=0, help="The divisor is n - ddof.")
+@_reading
+@_computing
+def covariance(
+    output: str,
+    overwrite: bool,
+    calibrated: bool,
+    ddof: int,
+    device: str,
+    scheduler: str | None,
+    **reading: Any,
+) -> None:
+    """Write the channel covariance. Several files are joined in time."""
+    from dspk_dask.cli.covariance import write_covariance
+    from dspk_dask.cli.workers import workers
+
+    options = {"calibrated": calibrated, "ddof": ddof}
+    with workers(device, scheduler) as pool:
+        click.echo(
+            write_covariance(pool, _reader(**reading), options, _absolute(output), overwrite)
+        )
+
+
+@commands.command()
+@_writing("OUT.zarr|OUT.bin")
+@option("--band", nargs=2, type=float, default=(300, 6000), metavar="LOW HIGH", help="In Hz.")
+@option("--reference", type=click.Choice(["median", "mean", "none"]), default="median")
+@option("--neighbors", type=_COUNT, default=32, help="Without positions, whitening is global.")
+@option("--out-dtype", default="float32", help="The type to store.")
+@option("--scale", type=float, help="Store value × scale.  [default: 200 for integers]")
+@option("--kilosort", is_flag=True, help="Use Kilosort4's recipe, and write its matrices too.")
+@option("--batch-size", type=_COUNT, default=60_000, help="With --kilosort.")
+@option("--nskip", type=_COUNT, default=25, help="With --kilosort.")
+@option("--nt", type=_COUNT, default=61, help="With --kilosort.")
+@option("--highpass-cutoff", type=float, default=300, help="With --kilosort, in Hz.")
+@_reading
+@_computing
+@click.pass_context
+def whiten(
+    context: click.Context, /, output: str, device: str, scheduler: Any, **flags: Any
+) -> None:
+    """Correct ADC delays, filter, reference, whiten and save."""
+    from dspk_dask.cli.whiten import Whitening, write_whitened
+    from dspk_dask.cli.workers import workers
+
+    for name in ("band", "reference") if flags["kilosort"] else _KILOSORT_ONLY:
+        if context.get_parameter_source(name) != ParameterSource.DEFAULT:
+            side = "with" if flags["kilosort"] else "without"
+            raise click.UsageError(f"--{name.replace('_', '-')} has no effect {side} --kilosort")
+    settings = {name: flags.pop(name) for name in _KILOSORT_ONLY}
+    chosen = {name: flags.pop(name) for name in Whitening._fields[2:]}
+    whitening = Whitening(_absolute(output), settings, **chosen)
+    with workers(device, scheduler) as pool:
+        click.echo(write_whitened(pool, _reader(**flags), whitening))
+
+
+@commands.command()
+@option("--out", metavar="DIR", type=_PATH, default="dspk-demo", help="For the files it makes.")
+@_computing
+def demo(out: Path, device: str, scheduler: str | None) -> None:
+    """Simulate a recording, find and cluster its spikes, and draw the result."""
+    from dspk_dask.cli.demo import run_demo
+    from dspk_dask.cli.workers import workers
+
+    with workers(device, scheduler) as pool:
+        for line in run_demo(pool, out):
+            click.echo(line)
+
+
+@commands.command()
+@click.argument("path", required=False, type=click.Path())
+@_computing
+def doctor(path: str | None, device: str, scheduler: str | None) -> int:
+    """Check this machine or a cluster: versions, devices, every GPU operation, and a PATH."""
+    from dspk_dask.cli.doctor import examine
+
+    n_faults = 0
+    for finding in examine(device, scheduler, None if path is None else _absolute(path)):
+        click.echo(str(finding))
+        n_faults += finding.verdict == "FAILED"
+    click.echo(f"{n_faults} of the checks failed." if n_faults else "All checks passed.")
+    return min(n_faults, 1)

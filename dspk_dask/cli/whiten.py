@@ -1,0 +1,86 @@
+"""`dspk-dask whiten`."""
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+import dspk_dask as dk
+from dspk_dask._types import positive_number
+from dspk_dask.cli.results import extent, pace, require_writable, write_npy
+from dspk_dask.cli.workers import Pool
+from dspk_dask.io.arguments import sample_type
+from dspk_dask.io.saving.inputs import require_not_input
+
+_INTEGER_SCALE = 200
+_KILOSORT_FILES = ("whitening_mat.npy", "whitening_mat_inv.npy")
+_INVERSE_RIDGE = 1e-5
+
+
+class Whitening(NamedTuple):
+    output: Path
+    kilosort_settings: dict[str, Any]
+    overwrite: bool
+    band: tuple[float, float]
+    reference: str
+    neighbors: int
+    out_dtype: str
+    scale: float | None
+    kilosort: bool
+
+
+def write_whitened(pool: Pool, reader: dict[str, Any], how: Whitening) -> str:
+    if how.output.suffix.lower() not in (".zarr", ".bin"):
+        raise ValueError(f"the output {how.output.name} must end in .zarr or .bin")
+    is_integer = sample_type(how.out_dtype).kind != "f"
+    if how.scale is not None or is_integer:
+        how = how._replace(
+            scale=positive_number(_INTEGER_SCALE if how.scale is None else how.scale, "--scale")
+        )
+    beside = [how.output.with_name(name) for name in _KILOSORT_FILES if how.kilosort]
+    for path in (how.output, *beside):
+        require_writable(path, how.overwrite)
+    steps, matrix, how_fast = pool.run(_whiten, reader, how)
+    if matrix is not None:
+        inverse = np.linalg.inv(matrix + _INVERSE_RIDGE * np.eye(len(matrix))).astype(np.float32)
+        write_npy(beside[0], matrix)
+        write_npy(beside[1], inverse)
+    written = ", ".join(str(path) for path in (how.output, *beside))
+    return f"{' → '.join(steps)}\nDone on {pool} in {how_fast}: {written}"
+
+
+def _whiten(device: Any, reader: dict[str, Any], how: Whitening) -> tuple[list[str], Any, str]:
+    rec = dk.open_recording(**reader, device=device)
+    require_not_input(rec.data, [how.output])
+    start, steps, matrix = time.perf_counter(), [extent(rec)], None
+    if how.kilosort:
+        settings = dict(how.kilosort_settings)
+        fit = dk.kilosort.whitening_matrix(rec, whitening_range=how.neighbors, **settings)
+        del settings["nskip"]
+        white, matrix = dk.kilosort.preprocess(rec, whitening=fit, **settings), fit.to_numpy()
+        steps.append("Kilosort4's preprocessing")
+    else:
+        white = _standard_chain(rec, how, steps)
+    dk.save_recording(
+        white, how.output, dtype=how.out_dtype, scale=how.scale, overwrite=how.overwrite
+    )
+    steps.append(how.out_dtype + ("" if how.scale is None else f" × {how.scale:g}"))
+    return steps, matrix, pace(rec.nbytes, time.perf_counter() - start)
+
+
+def _standard_chain(signal: xr.DataArray, how: Whitening, steps: list[str]) -> xr.DataArray:
+    if "sample_shift" in signal.coords and signal["sample_shift"].any():
+        signal = dk.phase_shift(signal)
+        steps.append("ADC delays")
+    signal = dk.bandpass(signal, *how.band)
+    steps.append(f"{how.band[0]:g}–{how.band[1]:g} Hz")
+    if how.reference != "none":
+        signal = dk.reference(signal, how.reference)
+        steps.append(f"{how.reference} reference")
+    if "x" in signal.coords:
+        steps.append(f"whitening among {min(how.neighbors, len(signal))} neighbours")
+        return dk.whiten(signal, neighbors=how.neighbors)
+    steps.append("global whitening")
+    return dk.whiten(signal)

@@ -1,0 +1,114 @@
+"""Quick looks at signals and results. Each draws on `ax`, or on new axes, and returns them."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from dspk_dask._labels import unwrap_signal
+from dspk_dask._types import Signal
+from dspk_dask.signal.arguments import checked_signal, small_operand
+
+__all__ = ["covariance", "peaks", "templates", "traces"]
+
+_MOST_VALUES = 2**24
+_MOST_TICKS = 16
+
+
+def covariance(cov: Signal, *, ax: Axes | None = None) -> Axes:
+    """Any channel × channel matrix, in colours that are white at zero."""
+    if len(shape := np.shape(cov)) != 2 or np.prod(shape, dtype=float) > 16 * _MOST_VALUES:
+        raise ValueError(f"cov has shape {shape}; pass one matrix, as covariance gives")
+    ax, values = _axes(ax), small_operand(cov)
+    limit = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
+    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
+    units = getattr(cov, "attrs", {}).get("units")
+    ax.figure.colorbar(image, ax=ax, label=_spelled(units), fraction=0.046, pad=0.04)
+    ax.set(xlabel="channel", ylabel=getattr(cov, "dims", ["channel"])[0])
+    return ax
+
+
+def traces(x: Signal, *, ax: Axes | None = None, spacing: float | None = None) -> Axes:
+    """A short `(channel, time)` stretch, with the channels `spacing` apart in x's own units."""
+    data, labels, n_channels = checked_signal(x)
+    if data.ndim != 2 or not 0 < data.size <= _MOST_VALUES:
+        raise ValueError(
+            f"x has shape {data.shape}; draw one signal of at most {_MOST_VALUES:,} values, such "
+            "as x.sel(time=slice(0, 0.1))"
+        )
+    ax, values = _axes(ax), np.ma.masked_invalid(small_operand(data).astype(np.float64))
+    values = values - np.ma.median(values, axis=1, keepdims=True)
+    spacing = spacing or 8 * float(np.ma.median(values.std(axis=1))) or 1.0
+    time = labels.variables.get(labels.dims[-1]) if labels.dims else None
+    is_timed = time is not None and time.dtype.kind == "f"
+    along = time.to_numpy() if time is not None and is_timed else np.arange(data.shape[1])
+    ax.plot(along, values.T / spacing + np.arange(n_channels), color="0.15", linewidth=0.5)
+    ticks = np.arange(0, n_channels, -(-n_channels // _MOST_TICKS))
+    ax.set_yticks(ticks, [str(name) for name in labels.channel_names(n_channels)[ticks]])
+    unit = _spelled(labels.units)
+    ax.set(
+        xlabel="time (s)" if is_timed else "sample",
+        ylabel=f"channel (spacing: {spacing:.3g} {unit}".strip() + ")",
+    )
+    ax.margins(x=0, y=0.02)
+    return ax
+
+
+def peaks(peaks: xr.Dataset, *, labels: Any = None, ax: Axes | None = None) -> Axes:
+    """Each peak at its time and channel, coloured by its label or else by its size."""
+    ax, rate = _axes(ax), peaks.attrs.get("sample_rate")
+    place = (
+        small_operand(peaks["sample_index"]) / (rate or 1),
+        small_operand(peaks["channel_index"]),
+    )
+    if labels is None:
+        dots = ax.scatter(*place, s=4, c=np.abs(small_operand(peaks["amplitude"])), linewidths=0)
+        ax.figure.colorbar(dots, ax=ax, label="|amplitude|")
+    else:
+        ax.scatter(*place, s=4, c=colours_of(small_operand(labels)), linewidths=0)
+    ax.set(xlabel="time (s)" if rate else "sample", ylabel="channel")
+    return ax
+
+
+def templates(templates: Signal, *, ax: Axes | None = None) -> Axes:
+    """`(label, site, lag)` waveforms side by side, to one scale, with the sites stacked."""
+    if np.ndim(templates) not in (2, 3):
+        raise ValueError(f"templates has shape {np.shape(templates)}, not (label, site, lag)")
+    is_flat = np.ndim(templates) == 2
+    values = small_operand(templates if is_flat else unwrap_signal(templates, "lag")[0])
+    values = np.nan_to_num(values[:, None] if is_flat else values)
+    n_labels, n_sites, n_lags = values.shape
+    ax, height = _axes(ax), max(n_sites / 10, 0.9) / (np.abs(values).max(initial=0) or 1)
+    across = np.linspace(-0.45, 0.45, n_lags)
+    for label, colour in enumerate(colours_of(np.arange(n_labels))):
+        lines = [
+            np.c_[label + across, site + height * values[label, site]] for site in range(n_sites)
+        ]
+        ax.add_collection(LineCollection(lines, colors=[colour], linewidths=0.9))
+    ax.autoscale()
+    ax.set_xticks(range(0, n_labels, -(-n_labels // _MOST_TICKS) or 1))
+    ax.yaxis.get_major_locator().set_params(integer=True)
+    ax.set(xlabel="label", ylabel="site")
+    return ax
+
+
+def colours_of(labels: np.ndarray) -> np.ndarray:
+    """The same colour for a label in every picture: strong ones first, and grey below zero."""
+    from matplotlib import colormaps
+
+    paired = colormaps["tab20"](np.arange(20))
+    return np.where(labels[:, None] < 0, 0.8, np.r_[paired[::2], paired[1::2]][labels % 20])
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # It chooses a window system, which a given `ax` does not need.
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _spelled(units: str | None) -> str:
+    return "" if units in (None, "1") else str(units).replace("uV", "µV").replace("^2", "²")

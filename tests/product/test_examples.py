@@ -1,0 +1,78 @@
+"""The examples and the manual's code, run as users would."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture
+def example(monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+    return run
+
+
+def test_the_pipeline_on_a_simulation(example):
+    troughs = example("pipeline.py")["templates"].min("lag").argmin("site")
+    assert len(set(troughs.values)) == 6
+    assert Path("templates.png").exists()
+
+
+def test_a_real_tetrode_gives_distinct_spike_shaped_templates(example, public_data):
+    path = public_data / "raw" / "locust" / "locust_trial_01.raw"
+    flags = "--n-channels", 4, "--sample-rate", 15_000, "--clusters", 4
+    templates = example("pipeline.py", path, *flags)["templates"]
+    assert (abs(templates.min("site").idxmin("lag")) <= 1).all()
+    assert (
+        abs(templates[..., [0, -1]]).max(["site", "lag"]) < 0.15 * -templates.min(["site", "lag"])
+    ).all()
+    rows = templates.values.reshape(4, -1)
+    apart = np.linalg.norm(rows[:, None] - rows, axis=2) / np.linalg.norm(rows, axis=1)
+    assert apart[~np.eye(4, dtype=bool)].min() > 0.3
+
+
+def test_kilosort_whitening(example):
+    white = example("kilosort_whitening.py")["white"]
+    assert np.fromfile("preprocessed.bin", np.int16).std() == pytest.approx(200, rel=0.1)
+    assert np.load("whitening_mat.npy").shape == (len(white), len(white))
+
+
+def test_emg_trials(example):
+    assert (example("emg_trials.py")["amplitude"].idxmax("channel") == 26).all()
+
+
+def test_the_notebook_runs_from_top_to_bottom(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "dashboard.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs_and_its_links_lead_somewhere(page):
+    text, names = page.read_text("utf-8"), {"__name__": "manual"}
+    for code in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
+        exec(compile(code, page.name, "exec"), names)
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target

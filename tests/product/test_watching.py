@@ -1,0 +1,132 @@
+"""What users see while work runs: progress, the dashboard and pictures."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from matplotlib.figure import Figure
+
+import dspk_dask as dk
+from dspk_dask._graph import progress
+from tests.signals import noise, recording
+from tests.support import unavailable
+
+SLOW_JOB = """
+import sys, time, dask.array as da, dspk_dask as dk
+x = da.zeros((2, int(sys.argv[1])), chunks=(2, 1))
+x = x.map_blocks(lambda block: time.sleep(0.1) or block, dtype=float)
+try:
+    dk.moments(x)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress_and_ctrl_c_stops_the_work():
+    import pty
+    import termios
+
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    line = [sys.executable, "-c", SLOW_JOB, "20000"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=theirs, text=True) as job:
+        os.close(theirs)
+        shown = b""
+        while b"%|" not in shown:
+            shown += os.read(ours, 999)
+        job.send_signal(signal.SIGINT)
+        assert job.communicate(timeout=60)[0] == "stopped\n"
+    os.close(ours)
+    assert b"Moments" in shown
+
+
+def test_a_pipe_stays_quiet():
+    done = subprocess.run([sys.executable, "-c", SLOW_JOB, "20"], capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""
+
+
+def slow_zeros(n_blocks):
+    zeros = da.zeros((2, n_blocks), chunks=(2, 1))
+    return zeros.map_blocks(lambda block: time.sleep(0.05) or block, meta=zeros._meta)
+
+
+@pytest.fixture
+def listen():
+    yield progress.listener.set
+    progress.listener.set(None)
+
+
+def test_a_cluster_reports_progress_and_errors(cluster, listen):
+    heard = []
+    listen(lambda *event: heard.append(event))
+    with dask.config.set(scheduler=cluster):
+        assert dk.moments(slow_zeros(20)).count == 20
+        assert any(label == "Moments" and 0 < done < total for label, done, total in heard)
+        with pytest.raises(ZeroDivisionError):
+            dk.moments(slow_zeros(2).map_blocks(lambda _: 1 / 0, dtype=float))
+
+
+def test_an_interrupt_frees_the_cluster(cluster, listen):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    listen(interrupt)
+    with dask.config.set(scheduler=cluster), pytest.raises(KeyboardInterrupt):
+        dk.moments(slow_zeros(3000))
+    deadline = time.monotonic() + 20
+    while any(cluster.processing().values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_the_dashboard_names_our_tasks(tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser is None:
+        unavailable("the dashboard test needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with (
+        LocalCluster(n_workers=2, **local) as cluster,
+        Client(cluster),
+        sync_playwright() as driver,
+    ):
+        page = driver.chromium.launch(executable_path=browser).new_page()
+        page.goto(cluster.dashboard_link)
+        page.wait_for_function("window.Bokeh?.documents?.[0]?.roots().length > 0")
+        clean = dk.bandpass(
+            recording(noise((4, 9000), np.int16), 3000, on_file=tmp_path), 900, 6000
+        )
+        dk.detect_peaks(dk.whiten(clean))
+        names_drawn = """[...Bokeh.documents[0].all_models].filter(m => m.data?.duration)
+            .flatMap(m => [...m.data.name])"""
+        page.wait_for_function(f"{names_drawn}.includes('dspk-peaks')")
+        names = set(page.evaluate(names_drawn))
+        assert "dspk-moments-block" in names
+        assert max(map(len, names)) < 45
+        spans = cluster.scheduler.extensions["spans"].spans_search_by_name
+        assert {("dspk: Moments",), ("dspk: Noise",), ("dspk: Peaks",)} <= set(spans)
+
+
+def test_pictures_hold_the_data_and_refuse_a_whole_recording():
+    rec, axes = recording(noise((3, 200)), 50), Figure().subplots(4)
+    cov = dk.covariance(rec)
+    assert dk.plot.covariance(cov, ax=axes[0]) is axes[0]
+    np.testing.assert_array_equal(axes[0].images[0].get_array(), cov)
+    line = dk.plot.traces(rec, ax=axes[1], spacing=10).lines[2]
+    np.testing.assert_allclose(line.get_ydata(), 2 + (rec[2] - np.median(rec[2])) / 10, atol=1e-5)
+    peaks = dk.detect_peaks(rec, threshold=1.5)
+    dots = dk.plot.peaks(peaks, ax=axes[2]).collections[0].get_offsets()
+    np.testing.assert_allclose(dots, np.c_[peaks.sample_index / 30_000, peaks.channel_index])
+    assert len(dk.plot.templates(dk.snippets(rec, peaks), ax=axes[3]).collections) == len(dots)
+    with pytest.raises(ValueError, match="at most 16,777,216 values"):
+        dk.plot.traces(da.zeros((384, 10**8)))
