@@ -1,7 +1,7 @@
 """The `map_pairs` verb: a function of every row block of `x` with every row block of `y`.
 
-A plain block × block graph keeps all of `y` alive. Here each block of `x` is made once and `y` is
-made again for it, block by block, unless `y` is small or stored already.
+A plain block × block graph keeps one operand alive. Here a block is made again for each of its
+partners, unless its array is small or stored already.
 """
 
 import math
@@ -45,13 +45,16 @@ def map_pairs(
 
     token = tokenize(function, x.name, y.name, is_symmetric)
     name, tasks = f"dspk-{name}-{token}", Tasks()
-    y_block = _maker_of_blocks(x, y, tasks, token)
-    for i, j in np.ndindex(x.numblocks[0], y.numblocks[0]):
+    left, right = _Operand(x, tasks, tokenize(token, "x")), _Operand(y, tasks, token)
+    for pair, (i, j) in enumerate(np.ndindex(x.numblocks[0], y.numblocks[0])):
         if is_symmetric and j < i:
             add_task(tasks, (name, i, j), _transposed, TaskRef((name, j, i)))
-        else:
-            others = [] if is_symmetric and i == j else [y_block(i, j)]
-            add_task(tasks, (name, i, j), function, TaskRef((x.name, i, 0)), *others)
+            continue
+        # The result may be used in any order, so pairs share nothing that is cheap to copy.
+        blocks = [left.block(i, pair if left.is_cheap_to_copy else None)]
+        if not (is_symmetric and i == j):
+            blocks.append(right.block(j, pair if right.is_cheap_to_copy else i))
+        add_task(tasks, (name, i, j), function, *blocks)
     return da.Array(_graph_of(name, tasks, x, y), name, (x.chunks[0], y.chunks[0]), meta=meta)
 
 
@@ -65,7 +68,7 @@ def fold_pairs(
     metas: Sequence[Block],
     width: int,
 ) -> list[da.Array]:
-    """For each block of `x`, merge its states with the blocks of `y`, in order.
+    """For each block of `x`, made once, merge its states with the blocks of `y`, in order.
 
     `finish(state)` gives a block for each of the lazy `(len(x), width)` results, like `metas`.
     """
@@ -78,10 +81,10 @@ def fold_pairs(
     token = tokenize(summarize, finish, x.name, y.name)
     pair, merge, last = (f"dspk-{name}-{stage}-{token}" for stage in ("block", "merge", "finish"))
     tasks = Tasks()
-    y_block = _maker_of_blocks(x, y, tasks, token)
+    right = _Operand(y, tasks, token)
     for i in range(x.numblocks[0]):
         keys = [
-            add_task(tasks, (pair, i, j), summarize, TaskRef((x.name, i, 0)), y_block(i, j))
+            add_task(tasks, (pair, i, j), summarize, TaskRef((x.name, i, 0)), right.block(j, i))
             for j in range(y.numblocks[0])
         ]
         state = merge_in_tree(tasks, keys, merge, i, _MOST_STATES_MERGED)
@@ -103,14 +106,20 @@ def _most_rows(x: Array) -> int:
     return 1 if math.isnan(most) else max(most, 1)
 
 
-def _maker_of_blocks(
-    x: da.Array, y: da.Array, tasks: Tasks, token: str
-) -> Callable[[int, int], GraphNode | TaskRef]:
-    """A function of `(i, j)` that gives block `j` of `y`, for use with block `i` of `x`."""
-    if y.numblocks[0] == 1 or y.nbytes <= SMALL_BYTES:
-        return lambda _, j: TaskRef((y.name, j, 0))
-    recipes = Recipes(y)
-    return lambda i, j: recipes.block(j, tasks, token, copy=i)
+class _Operand:
+    """Gives the blocks of one side to the tasks of the pairs."""
+
+    def __init__(self, array: da.Array, tasks: Tasks, token: str) -> None:
+        self._name, self._tasks, self._token = array.name, tasks, token
+        is_kept = array.numblocks[0] == 1 or array.nbytes <= SMALL_BYTES
+        self._recipes = None if is_kept else Recipes(array)
+        self.is_cheap_to_copy = self._recipes is None or self._recipes.are_local()
+
+    def block(self, index: int, copy: int | None) -> GraphNode | TaskRef:
+        """Pairs with the same `copy` share the tasks behind their blocks. None is the original."""
+        if self._recipes is None or copy is None:
+            return TaskRef((self._name, index, 0))
+        return self._recipes.block(index, self._tasks, self._token, copy)
 
 
 def _transposed(block: Block) -> Block:

@@ -41,7 +41,7 @@ class Passes:
     """
 
     def __init__(self, x: Array, per_row: Array | None = None, *, partners: int = 1) -> None:
-        self.shape, self.dtype = x.shape, x.dtype
+        self.shape, self.dtype, self.is_lazy = x.shape, x.dtype, is_lazy(x)
         self._status: _Status | None = None
         self._last_seconds = math.inf
         if is_lazy(x):
@@ -57,7 +57,7 @@ class Passes:
         """Merge `summarize(operand, first_row, block[, values])` over blocks that are not empty."""
         if self._status:
             self._status.show(label)
-        if is_lazy(self._x):
+        if self.is_lazy:
             return self._fold_lazily(summarize, operand, name, label)
         arrays = [self._x] if self._per_row is None else [self._x, self._per_row]
         if len(self._pieces) == 1:

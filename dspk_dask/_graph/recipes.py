@@ -13,6 +13,7 @@ from dask.utils import key_split
 Tasks = dict[Any, GraphNode]
 
 _MOST_MERGED = 8
+_FEW_TASKS = 8
 
 
 class Recipes:
@@ -53,6 +54,15 @@ class Recipes:
                 tasks[renamed(key)] = copied(key)
                 needed += self._graph[key].dependencies
         return TaskRef(last) if self._is_stored(last) else copied(last)
+
+    def are_local(self) -> bool:
+        """Whether a block takes only a few tasks, or its share: not, say, a mean of all blocks."""
+        most = max(_FEW_TASKS, 4 * len(self._graph) // len(self._keys))
+        for index in (0, -1):
+            self.block(index, tasks := Tasks(), "")
+            if len(tasks) > most:
+                return False
+        return True
 
     def _is_stored(self, key: Hashable) -> bool:
         return key not in self._graph or isinstance(self._graph[key], DataNode)

@@ -1,13 +1,13 @@
 """Matrices in blocks of whole rows, which is how points are processed."""
 
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode
-from dask.tokenize import tokenize
 
 from dspk_dask._graph.arrays import is_lazy, with_whole_axis
 from dspk_dask._graph.mapping import map_blocks
@@ -42,7 +42,7 @@ def in_row_blocks(x: Array, most_rows: float = math.inf) -> da.Array:
     if not is_lazy(x):
         slices = row_slices(len(x), int(min(most_rows, rows_per_block(x))))
         # A small array may be changed before the result is computed; a large one may be a file.
-        x, name = x.copy() if x.nbytes <= BLOCK_BYTES else x, f"dspk-rows-{tokenize(x, slices)}"
+        x, name = x.copy() if x.nbytes <= BLOCK_BYTES else x, f"dspk-rows-{uuid.uuid4().hex}"
         tasks = {(name, i, 0): DataNode((name, i, 0), x[rows]) for i, rows in enumerate(slices)}
         sizes = tuple(rows.stop - rows.start for rows in slices)
         return da.Array(tasks, name, (sizes, x.shape[1:]), meta=x[:0, :0])

@@ -9,8 +9,6 @@ import xarray as xr
 
 from dspk_dask._types import Array, Signal
 
-_FEATURE_DIMS = ("feature", "component")
-
 
 @dataclass(frozen=True)
 class Axis:
@@ -67,8 +65,7 @@ class Axis:
 def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axis, Axis]:
     """The values, and the labels of the observations and of the features.
 
-    Features are the second dimension, unless only the first is called `along`, `feature` or
-    `component`.
+    Features are the second dimension, unless the first is called `along` or `feature`.
     """
     if isinstance(x, xr.Dataset):
         raise TypeError(f"{name} is a Dataset; pass one variable, or {name}.to_stacked_array(...)")
@@ -79,7 +76,7 @@ def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axi
             f"{name} has dimensions {x.dims}, but points are (observation, feature): use "
             f"{name}.stack(feature=...) or {name}.expand_dims('feature', -1)"
         )
-    feature = next((dim for dim in (along, *_FEATURE_DIMS) if dim in x.dims), x.dims[1])
+    feature = next((dim for dim in (along, "feature") if dim in x.dims), x.dims[1])
     is_transposed = feature == x.dims[0]
     observations = Axis.of(x, x.dims[is_transposed], scalars=True)
     return x.data.T if is_transposed else x.data, observations, Axis.of(x, feature)

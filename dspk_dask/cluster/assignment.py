@@ -18,9 +18,11 @@ class ClusterSums(NamedTuple):
     """A float64 row for each centre, on the host: `Σw·x`, then `Σw`, then `Σw·distance²`."""
 
     table: np.ndarray
+    labels: tuple[Block, ...] = ()
+    """For points in memory, which would otherwise need one more pass."""
 
     def merge(self, other: "ClusterSums") -> "ClusterSums":
-        return ClusterSums(self.table + other.table)
+        return ClusterSums(self.table + other.table, self.labels + other.labels)
 
     @property
     def weights(self) -> np.ndarray:
@@ -63,6 +65,13 @@ def cluster_sums(
     centres: np.ndarray, first_row: int, points: Block, weights: Block | None = None
 ) -> ClusterSums:
     return assign(centres, first_row, points, weights)[2]
+
+
+def sums_with_labels(
+    centres: np.ndarray, first_row: int, points: Block, weights: Block | None = None
+) -> ClusterSums:
+    labels, _, sums = assign(centres, first_row, points, weights)
+    return ClusterSums(sums.table, (labels,))
 
 
 def labels_of(points: Block, centres: np.ndarray) -> Block:

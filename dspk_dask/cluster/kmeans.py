@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from dspk_dask import _graph
-from dspk_dask._backends import empty_like_blocks, on_host
+from dspk_dask._backends import backend_of, empty_like_blocks, on_host
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._errors import warn_about_data
 from dspk_dask._estimators import PointEstimator, as_points, host_values, per_point
@@ -186,7 +186,10 @@ class KMeans(ClusterMixin, PointEstimator):
         """Store a fit, and return the labels on the points' device."""
         self.cluster_centers_ = self._by_feature(fit.centres, "cluster")
         self.inertia_, self.n_iter_ = fit.sums.inertia, fit.n_steps
-        labels = host = self._labels(points.data)
+        if _graph.is_lazy(points.data):
+            labels = host = self._labels(points.data)
+        else:
+            labels = host = backend_of(points.data).xp.concatenate(fit.sums.labels)
         if is_cupy(labels):
             meta = np.empty(0, np.int32)
             host = _graph.map_blocks(on_host, labels, name="to-host", meta=meta)

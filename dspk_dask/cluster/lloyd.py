@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._graph.passes import Passes
-from dspk_dask.cluster.assignment import ClusterSums, cluster_sums, in_working_type
+from dspk_dask.cluster.assignment import (
+    ClusterSums,
+    cluster_sums,
+    in_working_type,
+    sums_with_labels,
+)
 from dspk_dask.cluster.sampling import Draw, take
 
 _SPARE_FAR_POINTS = 256  # The farthest may be copies of each other.
@@ -21,7 +26,8 @@ class Fit(NamedTuple):
 
 def summed(data: Passes, centres: np.ndarray, label: str = "KMeans") -> ClusterSums:
     working = in_working_type(centres, data.dtype)
-    return data.fold(cluster_sums, working, name="kmeans", label=label)
+    summarize = cluster_sums if data.is_lazy else sums_with_labels
+    return data.fold(summarize, working, name="kmeans", label=label)
 
 
 def lloyd(data: Passes, centres: np.ndarray, max_iter: int, tol: float) -> Fit:

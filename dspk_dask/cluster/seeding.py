@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._backends.cluster import clustering_for
-from dspk_dask._backends.distance import Metric
+from dspk_dask._backends.distance import Metric, distances_for
 from dspk_dask.cluster.assignment import ClusterSums, assign
-from dspk_dask.distance.neighbors import nearest_in_memory
-from dspk_dask.distance.pairwise import distance_matrix
 
 _WORTHWHILE = 1e-3  # A fall in the inertia, relative to it.
 _MOST_STEPS = 50
@@ -68,7 +66,8 @@ def _with_more(
     shares = (weights / weights.max()).astype(points.dtype)
     for _ in range(count):
         candidates = _drawn_by(weights * closest, trials, rng)
-        distances = distance_matrix(points[candidates], points, sample.metric)
+        distances = np.empty((trials, len(points)), points.dtype)
+        distances_for(points).fill_distances(points[candidates], points, sample.metric, distances)
         np.minimum(distances, closest, out=distances)
         best = np.einsum("ij,j->i", distances, shares).argmin()  # BLAS's bits vary with threads.
         closest = distances[best]
@@ -78,7 +77,7 @@ def _with_more(
 
 def _without_least_useful(sample: Sample, centres: np.ndarray, count: int) -> np.ndarray:
     """A centre's use is what its points would lose by going to their second nearest."""
-    distances, indices = nearest_in_memory(sample.points, centres, sample.metric, 2)
+    distances, indices = distances_for(centres).nearest(sample.points, centres, sample.metric, 2)
     losses = sample.weights * (distances[:, 1] - distances[:, 0])
     use = np.bincount(indices[:, 0], losses, len(centres))
     is_kept = np.ones(len(centres), bool)

@@ -1,53 +1,104 @@
-"""The strongest directions of a covariance matrix."""
+"""The strongest directions of a covariance."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas, lapack
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-_FEWEST_FOR_LANCZOS = 256
-_MOST_RESTARTS = 50
+from dspk_dask._backends.cpu.threads import single_threaded_blas
+from dspk_dask._graph.rows import row_slices
+from dspk_dask._graph.threads import on_threads
+
+_SMALL = 384  # Up to this size a dense solver, on one thread, is the fastest.
+_SPARE_VECTORS = 6
+_MOST_BLOCKS = 48
+_PIECE_BYTES = 2**20
 
 
-def strongest(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The largest eigenvalues, descending, and their vectors as rows.
+class Directions(NamedTuple):
+    variances: np.ndarray
+    """Descending."""
+    vectors: np.ndarray
+    """In rows. As in scikit-learn, the largest entry of each is positive."""
 
-    As in scikit-learn, each vector's largest entry is positive.
+
+def are_few(count: int, size: int) -> bool:
+    """Whether to iterate for `count` directions, of `size`, rather than find them all."""
+    return size > max(_SMALL, 24 * (count + _SPARE_VECTORS))
+
+
+def of_covariance(covariance: np.ndarray, count: int) -> Directions:
+    size = len(covariance)
+    if size <= _SMALL:
+        with single_threaded_blas:
+            return _strongest(*np.linalg.eigh(covariance), count)
+    if are_few(count, size):
+        pieces = row_slices(size, -(-size // 8))
+
+        def times(block: np.ndarray) -> np.ndarray:
+            return np.concatenate(on_threads(lambda rows: covariance[rows] @ block, pieces))
+
+        if found := _by_block_lanczos(times, size, count, 1e-13):
+            return found
+    wanted = (size - count, size - 1) if 4 * count < size else None
+    return _strongest(*linalg.eigh(covariance, subset_by_index=wanted, check_finite=False), count)
+
+
+def of_centred(points: np.ndarray, count: int) -> Directions | None:
+    """Without forming the covariance, or None if that is needed after all."""
+    n, size = points.shape
+    step = max(_PIECE_BYTES // points[0].nbytes, 64)
+    shares = [points[rows] for rows in row_slices(n, -(-n // 8))]
+
+    def times(block: np.ndarray) -> np.ndarray:
+        block = np.ascontiguousarray(block, points.dtype)
+
+        def of_share(share: np.ndarray) -> np.ndarray:
+            pieces = (share[rows] for rows in row_slices(len(share), step))
+            return np.sum([(piece @ block).T @ piece for piece in pieces], axis=0)
+
+        return np.sum(on_threads(of_share, shares), axis=0, dtype=float).T / (n - 1)
+
+    return _by_block_lanczos(times, size, count, 1e-6 if points.dtype == np.float32 else 1e-13)
+
+
+def _by_block_lanczos(
+    times: Callable[[np.ndarray], np.ndarray], size: int, count: int, accuracy: float
+) -> Directions | None:
+    """Directions with residuals within `accuracy` of the largest variance, or None.
+
+    Unlike ARPACK's single vector, a block cannot miss a repeated eigenvalue, and shares each read
+    of the matrix among its vectors. Unlike a randomised SVD, it runs until it has converged.
     """
-    size, found = len(covariance), None
-    if size >= max(_FEWEST_FOR_LANCZOS, 20 * count):
-        found = _by_lanczos(covariance, count)
-    if found is None and 4 * count < size:
-        found = linalg.eigh(covariance, subset_by_index=(size - count, size - 1))
-    values, vectors = found or np.linalg.eigh(covariance)
-    values, vectors = values[::-1][:count], vectors.T[::-1][:count]
+    width = count + _SPARE_VECTORS
+    most = min(size // width // 2, _MOST_BLOCKS) * width
+    basis, projected = np.empty((most, size)), np.zeros((most, most))
+    block, next_check = np.random.default_rng(0).standard_normal((size, width)), 0
+    with single_threaded_blas:
+        block = linalg.qr(block, mode="economic")[0]
+        for used in range(width, most + 1, width):
+            known, newest = basis[:used], slice(used - width, used)
+            basis[newest] = block.T
+            image = times(block)
+            projected[:used, newest] = known @ image
+            rest = image - known.T @ projected[:used, newest]
+            if used >= min(next_check, most):
+                next_check = used * 5 // 4
+                values, mixes = linalg.eigh(
+                    projected[:used, :used], lower=False, subset_by_index=(used - count, used - 1)
+                )
+                if np.linalg.norm(rest @ mixes[newest], axis=0).max() <= accuracy * values[-1]:
+                    # Directions near the rounding of the strongest need a dense solver.
+                    is_resolved = values[0] > 1000 * accuracy * values[-1]
+                    return _strongest(values, known.T @ mixes, count) if is_resolved else None
+            block = linalg.qr(rest, mode="economic", check_finite=False)[0]
+            block -= known.T @ (known @ block)  # Once is not enough where `rest` nearly vanished.
+            block = linalg.qr(block, mode="economic", check_finite=False)[0]
+    return None
+
+
+def _strongest(values: np.ndarray, columns: np.ndarray, count: int) -> Directions:
+    values, vectors = values[::-1][:count], columns.T[::-1][:count]
     largest = vectors[np.arange(count), abs(vectors).argmax(axis=1)]
-    return np.maximum(values, 0), vectors * np.sign(largest)[:, None]
-
-
-def _by_lanczos(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Much less work than a dense solver's, or None if it cannot be trusted."""
-    size, scale = len(covariance), covariance.diagonal().max()
-    if scale == 0:
-        return None
-    matrix = np.asfortranarray(covariance.T)
-    operator = LinearOperator(matrix.shape, lambda v: blas.dsymv(1 / scale, matrix, v), dtype=float)
-    start = np.random.default_rng(0).normal(size=size)
-    try:
-        values, vectors = eigsh(
-            operator, count, which="LA", v0=start, maxiter=_MOST_RESTARTS, tol=1e-12
-        )
-    except ArpackError:
-        return None
-    values *= scale
-    # With fewer directions than asked for, ARPACK makes up the rest at random.
-    if values[0] < 1e-9 * values[-1] or not _is_rest_weaker(matrix, values, vectors):
-        return None
-    return values, vectors
-
-
-def _is_rest_weaker(matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> bool:
-    """Lanczos can miss a copy of a repeated eigenvalue; then this matrix has no Cholesky factor."""
-    gap = blas.dsyrk(1.0, vectors * np.sqrt(values), beta=-1.0, c=matrix, lower=True)
-    gap[np.diag_indices_from(gap)] += values[0] + 1e-10 * values[-1]
-    return lapack.dpotrf(gap, lower=True, overwrite_a=True, clean=False)[1] == 0
+    return Directions(np.maximum(values, 0), vectors * np.sign(largest)[:, None])

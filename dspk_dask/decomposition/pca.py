@@ -1,5 +1,6 @@
 """The estimator."""
 
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -20,8 +21,7 @@ from dspk_dask._graph.rows import map_rows
 from dspk_dask._labels.points import Axis
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import Array, Block, Signal
-from dspk_dask.decomposition.eigen import strongest
-from dspk_dask.stats import moments
+from dspk_dask.decomposition.spectrum import Spectrum, spectrum_of
 
 
 class PCA(PointEstimator):
@@ -58,17 +58,9 @@ class PCA(PointEstimator):
                 f"X has shape {points.data.shape}, which means {n_features:,} features; the limit "
                 f"is {MAX_CHANNELS:,}. Points are (observation, feature): is X transposed?"
             )
-        self._count_to_find(*points.data.shape)
-        state = moments(points.data.T)
-        n, count = state.count, self._count_to_find(state.count, n_features)
-        covariance = state.covariance(ddof=1)
-        if not (is_finite := np.isfinite(covariance.diagonal())).all():
-            raise ValueError(
-                f"X contains NaN or infinity, as in feature {np.argmin(is_finite)}: drop or fill "
-                "such points first"
-            )
-        variances, components = strongest(covariance, count)
-        total = covariance.trace()
+        spectrum = spectrum_of(points.data, partial(self._count_to_find, n_features=n_features))
+        n, (variances, components) = spectrum.n, spectrum.directions
+        count, total = len(variances), spectrum.feature_variances.sum()
         ratios = variances / (total or 1)
         if not isinstance(self.n_components, Integral | None):
             count = min(
@@ -79,7 +71,7 @@ class PCA(PointEstimator):
         self._record_features(X, points)
         dtype = distance_dtype(points.data.dtype)
         self.n_samples_, self.n_components_ = n, count
-        self._mean = state.mean
+        self._mean = spectrum.mean
         self.mean_ = self._by_feature(self._mean.astype(dtype))
         self.components_ = self._by_feature(components[:count].astype(dtype, "C"), "component")
         self._spreads = np.sqrt(variances[:count])
@@ -88,7 +80,7 @@ class PCA(PointEstimator):
         self.singular_values_ = (self._spreads * np.sqrt(n - 1)).astype(dtype)
         left = max(total - variances[:count].sum(), 0)
         self.noise_variance_ = float(left / n_left) if n_left else 0.0
-        self._is_resolved = _above_rounding(variances, components, covariance, dtype)[:count]
+        self._is_resolved = _above_rounding(spectrum, dtype)[:count]
         return self
 
     def transform(self, X: Any) -> Signal:
@@ -137,11 +129,10 @@ class PCA(PointEstimator):
         return int(wanted)
 
 
-def _above_rounding(
-    variances: np.ndarray, components: np.ndarray, covariance: np.ndarray, dtype: np.dtype
-) -> np.ndarray:
+def _above_rounding(spectrum: Spectrum, dtype: np.dtype) -> np.ndarray:
     """Which variances exceed the errors of the covariance and of its decomposition."""
-    of_features = np.square(components) @ covariance.diagonal()
+    variances, components = spectrum.directions
+    of_features = np.einsum("cf,cf,f->c", components, components, spectrum.feature_variances)
     accuracy = 1e-6 if dtype == np.float32 else 1e-12
     return variances > accuracy * of_features + 1e-15 * variances[0]
 

@@ -64,14 +64,14 @@ def nearest(
             search, Neighbors.found, x, y, name="nearest", metas=metas, width=k
         )
     else:
-        distances, indices = nearest_in_memory(x, y, checked, k)
+        distances, indices = _in_memory(x, y, checked, k)
     if not queries.observations:
         return distances, indices
     axes = queries.observations, Axis.numbered("neighbor", k)
     return wrap_points(distances, *axes, "distance"), wrap_points(indices, *axes, "index")
 
 
-def nearest_in_memory(x: Block, y: Block, metric: Metric, k: int) -> tuple[Block, Block]:
+def _in_memory(x: Block, y: Block, metric: Metric, k: int) -> tuple[Block, Block]:
     if is_cupy(x):
         return _search(metric, k, x, y).found()
     require_fits_memory((len(x), k), np.dtype(np.int64))

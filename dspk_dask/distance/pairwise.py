@@ -40,13 +40,13 @@ def pairwise_distances(
     """
     first, second = (checked_points(x, "x"),) * 2 if y is None else checked_pair(x, y)
     checked = checked_metric(metric, p, first.data, second.data)
-    matrix = distance_matrix(first.data, None if y is None else second.data, checked)
+    matrix = _matrix(first.data, None if y is None else second.data, checked)
     if not first.observations and not second.observations:
         return matrix
     return wrap_points(matrix, first.observations, second.observations or Axis("point"))
 
 
-def distance_matrix(x: Array, y: Array | None, metric: Metric) -> Array:
+def _matrix(x: Array, y: Array | None, metric: Metric) -> Array:
     if _graph.is_lazy(x) or _graph.is_lazy(y):
         meta = empty_like_blocks(x, metric.dtype, 2)
         return map_pairs(partial(_of_blocks, metric), x, y, name="distances", meta=meta)

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dspk_dask as dk
-from dspk_dask.decomposition import eigen
+from dspk_dask.decomposition import eigen, spectrum
 from tests.cluster.datasets import blobs
 from tests.support import Tracked, chunkings, nothing_computes
 
@@ -44,7 +44,7 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize(
     ("shape", "n_components"),
-    [((300, 12), None), ((300, 12), 0.9), ((300, 40), 3), ((9, 30), 5), ((400, 300), 6)],
+    [((300, 12), None), ((300, 12), 0.9), ((300, 40), 3), ((9, 30), 5), ((2000, 400), 6)],
 )
 def test_results_are_scikit_learns(shape, n_components, whiten):
     x = correlated(*shape)
@@ -115,25 +115,47 @@ def test_whitening_features_of_very_different_sizes():
     np.testing.assert_allclose(dk.PCA(whiten=True).fit_transform(x).std(0, ddof=1), 1, rtol=1e-4)
 
 
-@pytest.mark.parametrize("n_features", [3, 300])
+@pytest.mark.parametrize("n_features", [3, 400])
 def test_constant_points(n_features):
     model = dk.PCA(2, whiten=True)
     assert not model.fit_transform(np.ones((5, n_features))).any()
     assert not model.explained_variance_ratio_.any()
 
 
-@pytest.mark.parametrize("top", [[9, 9, 9, 9, 9, 5], [9, 4, 0, 0, 0, 0]])
+@pytest.mark.parametrize("top", [[9, 9, 9, 9, 9, 5], [9, 4, 0, 0, 0, 0], [1] * 6])
 def test_repeated_eigenvalues(top):
-    spectrum = np.concatenate([top, np.linspace(top[-1], 0, 294)])
-    values, vectors = eigen.strongest(np.diag(spectrum), 6)
+    diagonal = np.concatenate([top, np.linspace(top[-1], 0, 594)])
+    values, vectors = eigen.of_covariance(np.diag(diagonal), 6)
     np.testing.assert_allclose(values, top, atol=1e-12)
     np.testing.assert_allclose(vectors @ vectors.T, np.eye(6), atol=1e-12)
 
 
-def test_a_missed_direction_is_noticed():
-    matrix, axes = np.diag([5.0, 5, 3, 1]), np.eye(4)
-    assert eigen._is_rest_weaker(matrix, np.array([5.0, 5]), axes[:, :2])
-    assert not eigen._is_rest_weaker(matrix, np.array([3.0, 5]), axes[:, [2, 0]])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-5), ("f8", 1e-10), ("i2", 1e-10)])
+def test_few_wide_points_need_no_covariance(monkeypatch, dtype, tolerance):
+    values = (correlated(300, 600) * 10 + 10_000).astype(dtype)
+    values[0] += 3000
+    reference = theirs.PCA(5, svd_solver="full").fit(values.astype(float))
+    monkeypatch.delattr(spectrum, "moments")
+    x = Tracked(values, (70, 600))
+    model = dk.PCA(5).fit(x.array)
+    assert x.reads == 5
+    for name in ATTRIBUTES:
+        np.testing.assert_allclose(getattr(model, name), getattr(reference, name), *[tolerance] * 2)
+
+
+@pytest.mark.parametrize("case", ["noise", "low rank", "tiny", "huge", "one loud feature"])
+def test_hard_wide_points(case):
+    x = {
+        "noise": lambda: np.random.default_rng(0).normal(size=(500, 450)),
+        "low rank": lambda: np.tile(correlated(3, 450), (9, 1)),
+        "tiny": lambda: correlated(50, 450) * 1e-25,
+        "huge": lambda: correlated(50, 450) * 1e17,
+        "one loud feature": lambda: correlated(50, 450) * np.r_[1e5, np.ones(449)],
+    }[case]().astype(np.float32)
+    expected = theirs.PCA(4, svd_solver="full").fit(x.astype(float)).singular_values_
+    with np.errstate(over="ignore"):
+        found = dk.PCA(4).fit(x).singular_values_
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7 * expected[0])
 
 
 def clips_of(x):
@@ -188,3 +210,6 @@ def test_bad_points():
     x[3, 2] = np.inf
     with pytest.raises(ValueError, match="infinity, as in feature 2"):
         model.fit(x)
+    wide = np.where(np.arange(500) == 77, np.nan, correlated(20, 500))
+    with pytest.raises(ValueError, match="as in feature 77"):
+        model.fit(wide)

@@ -173,11 +173,21 @@ def test_blocks_of_the_result_stay_small():
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_few_blocks_are_alive(monkeypatch, axis):
     monkeypatch.setattr(pairs, "SMALL_BYTES", 0)
-    x, y = Tracked(points(300, 4), (10, 4)), Tracked(points(300, 4, seed=1), (10, 4))
+    x, y = Tracked(points(120, 4), (10, 4)), Tracked(points(120, 4, seed=1), (10, 4))
     dk.pairwise_distances(x.array, y.array).max(axis).compute(scheduler="sync")
-    assert y.peak == 1
-    assert x.reads == 30
-    assert x.peak <= (30 if axis == 0 else 8)
+    dk.pairwise_distances(x.array).max(axis).compute(scheduler="sync")
+    assert (x.peak, y.peak) == (2, 1)
+
+
+@pytest.mark.parametrize("chunks", [(10, 4), (10, 2)])
+def test_operands_that_are_made_again(monkeypatch, chunks):
+    monkeypatch.setattr(pairs, "SMALL_BYTES", 0)
+    x = Tracked(points(120, 4, float), chunks)
+    for lazy in (x.array, x.array - x.array.mean(axis=0)):
+        values = lazy.compute()
+        x.reads = 0
+        np.testing.assert_array_equal(dk.pairwise_distances(lazy), dk.pairwise_distances(values))
+        assert x.reads <= 13 * x.array.npartitions
 
 
 def test_a_slice_reads_only_its_blocks():

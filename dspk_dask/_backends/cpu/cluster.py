@@ -11,7 +11,7 @@ from dspk_dask._backends.cpu.distance.tiles import TILE_ROWS, tile
 from dspk_dask._backends.cpu.jit import inlined, kernel
 from dspk_dask._backends.cpu.threads import single_threaded_blas
 
-_PIECE_BYTES = 2**20  # Points that must be converted or centred stay in cache.
+_PIECE_BYTES = 2**18  # Points that must be converted or centred stay in cache.
 _NO_WEIGHTS = plain_rows(np.empty(0), np.float64)
 
 
@@ -36,17 +36,21 @@ def project(
     points: np.ndarray, origin: np.ndarray, matrix: np.ndarray, offset: np.ndarray
 ) -> np.ndarray:
     out = np.empty((len(points), matrix.shape[1]), matrix.dtype)
-    step = _piece_rows(matrix.T)
+    step = _piece_rows(max(matrix, matrix.T, key=lambda side: side.shape[1]))
+    centred = np.empty((min(step, len(points)), len(matrix)), matrix.dtype)
+    # NumPy is several times as fast on equal shapes as on short rows that it must broadcast.
+    origins, offsets = (np.tile(row, (len(centred), 1)) for row in (origin, offset))
     with single_threaded_blas, np.errstate(invalid="ignore", over="ignore"):
         for start in range(0, len(points), step):
-            rows = slice(start, start + step)
-            np.matmul(points[rows] - origin, matrix, out=out[rows])
-            out[rows] += offset
+            piece, result = points[start : start + step], out[start : start + step]
+            np.subtract(piece, origins[: len(piece)], out=centred[: len(piece)])
+            np.matmul(centred[: len(piece)], matrix, out=result)
+            result += offsets[: len(piece)]
     return out
 
 
 def _piece_rows(like: np.ndarray) -> int:
-    return max(_PIECE_BYTES // (like.shape[1] * like.itemsize), 128)
+    return max(_PIECE_BYTES // (like.shape[1] * like.itemsize), 64)
 
 
 @kernel
@@ -60,18 +64,19 @@ def _assign(
     panel = v.advance(
         v.pointer(scratch), -np.int64(scratch.ctypes.data) % PANEL_BYTES // x.itemsize
     )
+    lines_per_tile = -(-n_features * PANEL_BYTES // 64 * TILE_ROWS // len(centres))
     for start in range(0, n, lanes):
         count, points = min(lanes, n - start), v.advance(v.pointer(x), start * n_features)
         pack_panel(points, count, n_features, panel)
         best = v.convert(v.splat(np.float32(np.inf), lanes), x.dtype), v.splat(np.int32(0), lanes)
-        ahead = lanes * n_features
+        ahead, step = lanes * n_features, 64 // x.itemsize
         for first in range(0, len(centres), TILE_ROWS):
             a, b, c, d = tile(metric, panel, centres, first)
             best = _nearer(_nearer(best, a, first), b, first + 1)
             best = _nearer(_nearer(best, c, first + 2), d, first + 3)
-            for _ in range(4):  # The next panel arrives meanwhile.
-                v.prefetch(points, ahead)
-                ahead += 64 // x.itemsize
+            for _ in range(lines_per_tile if ahead < 2 * lanes * n_features else 0):
+                v.prefetch(points, ahead)  # The next panel arrives meanwhile.
+                ahead += step
         present = v.iota(lanes) < count
         v.store_where(v.pointer(squared), start, best[0], present)
         v.store_where(v.pointer(labels), start, best[1], present)

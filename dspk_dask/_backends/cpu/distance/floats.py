@@ -12,8 +12,13 @@ UNSURE = -1.0
 """In place of a distance whose sum of powers left the range of its type."""
 
 
+def ranks(values: Any) -> Any:
+    """Unsigned integers in the order of floats that are not negative, with NaN last."""
+    raise NotImplementedError("only for kernels")
+
+
 def larger(a: Any, b: Any) -> Any:
-    """The maximum of vectors with no sign bit set. Unlike `vectors.maximum`, it keeps NaN."""
+    """The maximum of floats that are not negative. Unlike `vectors.maximum`, it keeps NaN."""
     raise NotImplementedError("only for kernels")
 
 
@@ -27,21 +32,28 @@ def power(base: Any, exponent: float) -> Any:
     raise NotImplementedError("only for kernels")
 
 
+def _compiled_as(function: Any) -> Any:
+    """Decorates a function of Numba's argument types that gives the code for those types."""
+    return overload(function, jit_options={"forceinline": True}, strict=False)
+
+
 def _types_of(vector: Any) -> tuple[Any, Any]:
     return (np.float32, np.int32) if vector.element.bitwidth == 32 else (np.float64, np.int64)
 
 
-@overload(larger, jit_options={"forceinline": True})
+@_compiled_as(ranks)
+def _ranks(values: Any) -> Any:
+    unsigned = np.uint32 if values.element.bitwidth == 32 else np.uint64
+    return lambda values: v.reinterpret(values, unsigned)
+
+
+@_compiled_as(larger)
 def _larger(a: Any, b: Any) -> Any:
-    real, whole = _types_of(a)
-
-    def by_bits(a: Any, b: Any) -> Any:
-        return v.reinterpret(v.maximum(v.reinterpret(a, whole), v.reinterpret(b, whole)), real)
-
-    return by_bits
+    real = _types_of(a)[0]
+    return lambda a, b: v.reinterpret(v.maximum(ranks(a), ranks(b)), real)
 
 
-@overload(unless_out_of_range, jit_options={"forceinline": True})
+@_compiled_as(unless_out_of_range)
 def _unless_out_of_range(total: Any, distance: Any) -> Any:
     limits = np.finfo(_types_of(total)[0])
     least, most = float(limits.tiny / limits.eps**2), float(limits.max)
@@ -52,7 +64,7 @@ def _unless_out_of_range(total: Any, distance: Any) -> Any:
     return checked
 
 
-@overload(power, jit_options={"forceinline": True})
+@_compiled_as(power)
 def _power(base: Any, exponent: Any) -> Any:
     real, whole = _types_of(base)
     limits, lanes = np.finfo(real), base.lanes

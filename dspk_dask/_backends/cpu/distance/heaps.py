@@ -6,6 +6,8 @@ import numpy as np
 from numba.core import cgutils
 
 from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.distance.floats import ranks
+from dspk_dask._backends.cpu.distance.panels import lanes_of
 from dspk_dask._backends.cpu.jit import inlined, kernel
 from dspk_dask._backends.cpu.vectors.core import intrinsic
 
@@ -20,14 +22,23 @@ def _lowest_bit(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
 
 
-@inlined
-def offer(distances: Any, indices: Any, k: int, offered: Any, lanes: int, first: int) -> None:
-    """Consider the points `first + lane`, at `offered[lane]`, for each bit of `lanes`."""
-    while lanes:
-        lane = _lowest_bit(lanes)
-        lanes &= lanes - 1
+@kernel
+def offer(distances: Any, indices: Any, k: int, offered: Any, pending: int, first: int) -> None:
+    """Consider the point `first + lane`, at `offered[lane]`, for each bit of `pending`.
+
+    Taking the nearest first rules most of the others out.
+    """
+    lanes = lanes_of(offered)
+    values = v.load(offered, 0, lanes)
+    while pending:
+        lane = _lowest_bit(pending)
+        if pending & (pending - 1):
+            is_pending = (v.splat(np.int32(pending), lanes) >> v.iota(lanes)) & 1 != 0
+            least = v.smallest(v.select(is_pending, ranks(values), -1))
+            lane = _lowest_bit(v.bits(ranks(values) == least) & pending)
         if _is_worse(distances[0], indices[0], offered[lane], first + lane):
             _replace_top(distances, indices, k, offered[lane], first + lane)
+        pending &= ~(v.bits(values >= distances[0]) | 1 << lane)
 
 
 @kernel
@@ -43,11 +54,11 @@ def sort(distances: Any, indices: Any) -> None:
 
 @inlined
 def _is_worse(distance: Any, index: int, other: Any, other_index: int) -> Any:
-    if distance < other or distance > other:
-        return distance > other
-    if np.isnan(distance) != np.isnan(other):
-        return np.isnan(distance)
-    return index > other_index
+    if not (distance < other) | (distance > other):  # The common case needs no other branch.
+        if np.isnan(distance) != np.isnan(other):
+            return np.isnan(distance)
+        return index > other_index
+    return distance > other
 
 
 @inlined

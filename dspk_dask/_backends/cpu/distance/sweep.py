@@ -43,7 +43,8 @@ def sweep(
                     distances = v.load(row, 0, lanes)
                 if k:
                     nearer = ~v.bits(distances >= to[0]) & present
-                    offer(to, v.advance(v.pointer(indices), i * k), k, row, nearer, first + j)
+                    if nearer:
+                        offer(to, v.advance(v.pointer(indices), i * k), k, row, nearer, first + j)
                 elif count == lanes:
                     v.store(to, j, distances)
                 else:
