@@ -28,7 +28,8 @@ def blobs(n: int, n_features: int, k: int) -> np.ndarray:
 
 def run(folder: Path) -> Iterator[Line]:
     yield lloyd_in_memory()
-    yield lloyd_in_blocks()
+    yield lloyd_against_dask_ml()
+    yield lloyd_against_dask_ml(8)
     yield from default_fit(500_000, 32, 64, target=2)
     yield from default_fit(3000, 10, 20)
     yield principal_components(500_000, 64)
@@ -39,25 +40,30 @@ def run(folder: Path) -> Iterator[Line]:
 def _same_steps(models: Mapping[str, Any]) -> None:
     for model in models.values():
         assert model.n_iter_ == 20
-        np.testing.assert_allclose(model.inertia_, models["ours"].inertia_, rtol=1e-3)
+        np.testing.assert_allclose(
+            model.cluster_centers_, models["ours"].cluster_centers_, atol=0.1
+        )
 
 
-def _lloyd(x: Any, name: str, peer: Any, target: float, repeats: int) -> Line:
+def _lloyd(x: Any, name: str, peer: Any, target: float) -> Line:
     options = {"n_clusters": 64, "init": np.array(x[:64]), "max_iter": 20, "tol": 0}
     contenders = {"ours": lambda: dk.KMeans(**options).fit(x), name: lambda: peer(**options).fit(x)}
-    times = race(contenders, _same_steps, repeats=repeats)
+    times = race(contenders, _same_steps)
     return Line("20 Lloyd steps, 500,000 × 32, k = 64", name, times["ours"], times[name], target)
 
 
 def lloyd_in_memory() -> Line:
-    return _lloyd(blobs(500_000, 32, 64), "scikit-learn", cluster.KMeans, 1.5, 3)
+    return _lloyd(blobs(500_000, 32, 64), "scikit-learn", cluster.KMeans, 1.5)
 
 
-def lloyd_in_blocks() -> Line:
+def lloyd_against_dask_ml(n_blocks: int | None = None) -> Line:
     from dask_ml.cluster import KMeans
 
-    x = da.from_array(blobs(500_000, 32, 64), (62_500, 32)).persist()
-    return _lloyd(x, "dask-ml, both on 8 blocks", KMeans, 8, 3)
+    x = blobs(500_000, 32, 64)
+    if n_blocks is None:
+        return _lloyd(x, "dask-ml", KMeans, 8)
+    lazy = da.from_array(x, (len(x) // n_blocks, -1)).persist()
+    return _lloyd(lazy, f"dask-ml, both on {n_blocks} Dask blocks", KMeans, 8)
 
 
 def default_fit(n: int, n_features: int, k: int, target: float | None = None) -> Iterator[Line]:

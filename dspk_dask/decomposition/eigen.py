@@ -32,7 +32,8 @@ def of_covariance(covariance: np.ndarray, count: int) -> Directions:
     size = len(covariance)
     if size <= _SMALL:
         with single_threaded_blas:
-            return _strongest(*np.linalg.eigh(covariance), count)
+            values, columns = np.linalg.eigh(covariance)
+        return _strongest(values, columns, count)
     if are_few(count, size):
         pieces = row_slices(size, -(-size // 8))
 
@@ -42,7 +43,8 @@ def of_covariance(covariance: np.ndarray, count: int) -> Directions:
         if found := _by_block_lanczos(times, size, count, 1e-13):
             return found
     wanted = (size - count, size - 1) if 4 * count < size else None
-    return _strongest(*linalg.eigh(covariance, subset_by_index=wanted, check_finite=False), count)
+    values, columns = linalg.eigh(covariance, subset_by_index=wanted, check_finite=False)
+    return _strongest(values, columns, count)
 
 
 def of_centred(points: np.ndarray, count: int) -> Directions | None:
