@@ -3,7 +3,7 @@
 from typing import Any
 
 import dask
-from distributed import Client, span, wait
+from distributed import Client, span
 
 from dspk_dask._graph.progress import Report
 
@@ -30,10 +30,13 @@ def compute_on_cluster(
 
 
 def _have_ended(futures: list[Any]) -> bool:
+    """Whether one has failed or all have finished, after a short wait."""
     try:
-        wait(futures, timeout=_POLL_SECONDS)
+        for future in futures:
+            if future.exception(timeout=_POLL_SECONDS):
+                break
     except TimeoutError:
-        return any(future.status == "error" for future in futures)
+        return False
     return True
 
 

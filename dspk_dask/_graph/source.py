@@ -11,6 +11,9 @@ from dspk_dask._types import Block
 
 # Large enough to hide the cost of a task, and small enough for malloc to recycle the buffer.
 BLOCK_BYTES = 24 * 2**20
+_SMALLEST_BYTES = 2**22
+_FEWEST_SAMPLES = 2**15  # A filter's halo is a small share of this.
+_FEWEST_BLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,12 @@ class Source:
         return self.read(start, stop)[(*index[:at], within, *index[at + 1 :])]
 
 
-def samples_per_block(bytes_per_sample: int) -> int:
+def samples_per_block(bytes_per_sample: int, n_samples: int | None = None) -> int:
     """The default block length. It depends on nothing but the data, so float results repeat."""
     samples = BLOCK_BYTES // max(bytes_per_sample, 1)
+    if n_samples is not None:  # A short recording is cut finer, so that every core has work.
+        shortest = max(_SMALLEST_BYTES // max(bytes_per_sample, 1), _FEWEST_SAMPLES)
+        samples = min(samples, max(n_samples // _FEWEST_BLOCKS + 4095, shortest))
     return max(samples // 4096, 1) * 4096
 
 

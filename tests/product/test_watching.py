@@ -95,6 +95,7 @@ def test_the_dashboard_names_our_tasks(tmp_path):
     from playwright.sync_api import sync_playwright
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    local["protocol"] = "tcp"
     with (
         LocalCluster(n_workers=2, **local) as cluster,
         Client(cluster),
@@ -111,8 +112,8 @@ def test_the_dashboard_names_our_tasks(tmp_path):
             .flatMap(m => [...m.data.name])"""
         page.wait_for_function(f"{names_drawn}.includes('dspk-peaks')")
         names = set(page.evaluate(names_drawn))
-        assert "dspk-moments-block" in names
-        assert max(map(len, names)) < 45
+        assert "dspk-moments" in names
+        assert max(len(name.removeprefix("transfer-")) for name in names) < 45
         spans = cluster.scheduler.extensions["spans"].spans_search_by_name
         assert {("dspk: Moments",), ("dspk: Noise",), ("dspk: Peaks",)} <= set(spans)
 

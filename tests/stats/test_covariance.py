@@ -120,7 +120,9 @@ def test_datasets_and_trials():
 )
 def test_nists_certified_values(public_data, name):
     text = (public_data / "reference" / "nist" / f"{name}.dat").read_text()
-    mean, spread = (float(re.search(rf" {key}: +(\S+)", text)[1]) for key in ("ybar", "s"))
+    mean, spread = (
+        float(re.search(rf"{key}.*: *(\S+)", text)[1]) for key in ("Sample Mean", "Sample Standard")
+    )
     printed = [Fraction(word) for word in text.rpartition("-----")[2].split()]
     x = np.array(printed, float)
     moments = dk.moments(da.from_array(x, 37))

@@ -18,8 +18,8 @@ from tests.support import Tracked, chunkings
 
 @pytest.mark.parametrize("route", [multiply_add_sums, certified_integer_sums])
 @given(
-    st.integers(1, 70),
-    st.sampled_from([1, 2, 511, 512, 513, 4097]),
+    st.integers(1, 8) | st.integers(1, 70),
+    st.sampled_from([1, 2, 511, 512, 513, 4097, 9001]),
     st.sampled_from([0, 30, 1400, 1500, 30_000]),
     st.sampled_from([0, -32768, 20_000]),
     st.sampled_from([np.s_[:], np.s_[::-1, ::2], np.s_[1:]]),

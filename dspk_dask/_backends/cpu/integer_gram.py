@@ -19,6 +19,19 @@ LOUD = 32767**2
 
 
 def multiply_add_sums(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few channels are folded, so that successive samples fill the lanes that they leave."""
+    n_channels, n_samples = block.shape
+    folds = WIDTH // n_channels
+    if folds < 2 or n_samples < folds * SPLIT:
+        return _sums(block)
+    whole = n_samples // folds * folds
+    sums, products = _sums(block[:, :whole].T.reshape(-1, folds * n_channels).T)
+    rest = block[:, whole:].astype(np.int64)
+    products = products.reshape(folds, n_channels, folds, n_channels).trace(axis1=0, axis2=2)
+    return sums.reshape(folds, n_channels).sum(axis=0) + rest.sum(axis=1), products + rest @ rest.T
+
+
+def _sums(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_channels, n_samples = block.shape
     n_panels = -(-n_channels // WIDTH)
     bias = 32768 if block.dtype == np.uint16 else 0

@@ -1,7 +1,7 @@
 """Products of 16-bit integers with the CPU's multiply-add of pairs.
 
 A split of `SPLIT` samples is packed into panels of 16 channels, each laid out as
-`[pair of samples][channel][2]`. Panels are multiplied in tiles of 4 × 16 int32 sums.
+`[pair of samples][channel][2]`. Panels are multiplied in tiles of int32 sums.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from dspk_dask._backends.cpu.jit import inlined, kernel
 
 SPLIT = 512
 WIDTH = 16
-TILE_ROWS = 4
+TILE_ROWS = v.NATIVE_BYTES // 8  # eight registers of sums
 STEP = 2 * WIDTH  # one pair of samples of one panel
 PANEL = STEP * (SPLIT // 2 + 1)  # the spare cache line keeps panels out of each other's L1 sets
 BYTE_PAIRS = 128  # 256 samples × 255 × 32768 < 2³¹
@@ -77,26 +77,39 @@ def multiply(
     """
     for row in range(0, n_rows, TILE_ROWS):
         left = v.advance(rows, _lane(row))
-        a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = v.splat(np.int32(0), 8)
+        zero = v.splat(np.int32(0), WIDTH)
+        upper = lower = zero, zero, zero, zero
         for at in range(first * STEP, last * STEP, STEP):
-            low, high = v.load(columns, at, WIDTH), v.load(columns, at + WIDTH, WIDTH)
-            a0, a1 = _accumulate(a0, a1, left, at, low, high)
-            b0, b1 = _accumulate(b0, b1, left, at + 2, low, high)
-            c0, c1 = _accumulate(c0, c1, left, at + 4, low, high)
-            d0, d1 = _accumulate(d0, d1, left, at + 6, low, high)
-        _flush(totals, row * WIDTH, a0, a1, scale)
-        _flush(totals, (row + 1) * WIDTH, b0, b1, scale)
-        _flush(totals, (row + 2) * WIDTH, c0, c1, scale)
-        _flush(totals, (row + 3) * WIDTH, d0, d1, scale)
+            panel = v.load(columns, at, STEP)
+            upper = _four_rows(upper, left, at, panel)
+            if TILE_ROWS > 4:
+                lower = _four_rows(lower, left, at + 8, panel)
+        _flush(totals, row, upper, scale)
+        if TILE_ROWS > 4:
+            _flush(totals, row + 4, lower, scale)
 
 
 @inlined
-def _accumulate(sum_low: Any, sum_high: Any, left: Any, at: int, low: Any, high: Any) -> Any:
-    pair = v.reinterpret(v.repeat(v.reinterpret(v.load(left, at, 2), np.int32), 8), np.int16)
-    return sum_low + v.multiply_pairs(pair, low), sum_high + v.multiply_pairs(pair, high)
+def _four_rows(sums: Any, left: Any, at: int, panel: Any) -> Any:
+    a, b, c, d = sums
+    a, b = a + _product(left, at, panel), b + _product(left, at + 2, panel)
+    return a, b, c + _product(left, at + 4, panel), d + _product(left, at + 6, panel)
 
 
 @inlined
-def _flush(totals: Any, at: int, low: Any, high: Any, scale: int) -> None:
-    v.store(totals, at, v.load(totals, at, 8) + (v.convert(low, np.int64) << scale))
-    v.store(totals, at + 8, v.load(totals, at + 8, 8) + (v.convert(high, np.int64) << scale))
+def _product(left: Any, at: int, panel: Any) -> Any:
+    pair = v.repeat(v.reinterpret(v.load(left, at, 2), np.int32), WIDTH)
+    return v.multiply_pairs(v.reinterpret(pair, np.int16), panel)
+
+
+@inlined
+def _flush(totals: Any, row: int, sums: Any, scale: int) -> None:
+    _flush_row(totals, row * WIDTH, sums[0], scale)
+    _flush_row(totals, (row + 1) * WIDTH, sums[1], scale)
+    _flush_row(totals, (row + 2) * WIDTH, sums[2], scale)
+    _flush_row(totals, (row + 3) * WIDTH, sums[3], scale)
+
+
+@inlined
+def _flush_row(totals: Any, at: int, sums: Any, scale: int) -> None:
+    v.store(totals, at, v.load(totals, at, WIDTH) + (v.convert(sums, np.int64) << scale))
