@@ -30,7 +30,8 @@ def reading(path: Path) -> Iterator[None]:
 def parsing(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever a damaged file provokes, here or in a library, into an error that names it."""
     try:
-        yield
+        with np.errstate(over="ignore", invalid="ignore"):  # The results are checked instead.
+            yield
     except (RecordingError, Warning):
         raise
     except Exception as error:

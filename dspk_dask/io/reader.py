@@ -51,7 +51,7 @@ def lazy_samples(
     samples: Samples, rows: np.ndarray, chunks: Any, device: str, chunk_length: int = 1
 ) -> Array:
     n_stored, n_samples = samples.shape
-    default = samples_per_block(n_stored * samples.dtype.itemsize)
+    default = samples_per_block(n_stored * samples.dtype.itemsize, n_samples)
     if chunk_length <= 4 * default:
         default = max(default // chunk_length, 1) * chunk_length
     length = block_length(chunks, default, n_samples)

@@ -103,7 +103,7 @@ def test_any_damage(tmp_path, name):
         finally:
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-        assert peak < 20 * 2**20
+        assert peak < 64 * 2**20  # Room for an import, and less than any absurd size.
 
     check()
 

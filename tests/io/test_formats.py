@@ -1,13 +1,9 @@
 """What is particular to each format."""
 
-import shutil
-
 import h5py
 import numpy as np
 import pytest
 import soundfile
-import xarray as xr
-import zarr
 
 import dspk_dask as dk
 from tests.io import writers
@@ -26,6 +22,13 @@ def test_openephys_from_any_level(tmp_path):
         assert names(rec) == ["CH1", "CH2", "CH3", "CH4"]
         np.testing.assert_allclose(rec.gain, 0.195)
     np.testing.assert_allclose(dk.open_recording(tmp_path, stream="adc").gain, [150])
+
+
+def test_openephys_warns_of_a_channel_with_another_unit(tmp_path):
+    path = writers.openephys(tmp_path, VALUES)
+    path.write_text(path.read_text().replace("uV", "deg", 1))
+    with pytest.warns(dk.DataWarning, match="left out.*'deg'"):
+        assert names(dk.open_recording(path)) == ["CH2", "CH3", "CH4"]
 
 
 def test_openephys_nodes_bands_and_experiments(tmp_path):
@@ -82,6 +85,34 @@ def test_nwb_labels_follow_the_electrode_order(tmp_path, write):
     np.testing.assert_allclose(rec.offset, -200)
 
 
+@pytest.mark.parametrize(
+    "storage",
+    [
+        {"compression": "gzip", "dtype": ">i2"},
+        {"shuffle": True, "dtype": "f4"},
+        {"compression": "lzf"},
+        {"compression": "gzip", "fletcher32": True},
+    ],
+)
+def test_nwb_filters(tmp_path, storage):
+    rec = dk.open_recording(writers.nwb(tmp_path, VALUES, chunks=(300, 3), **storage), chunks=700)
+    np.testing.assert_array_equal(rec, VALUES)
+
+
+def test_nwb_chunks_that_were_never_written_or_are_damaged(tmp_path):
+    path = writers.nwb(
+        tmp_path, VALUES[:, :600], chunks=(300, 3), compression="gzip", maxshape=(None, 4)
+    )
+    with h5py.File(path, "r+") as root:
+        data = root["acquisition/ElectricalSeries/data"]
+        data.resize(1000, axis=0)
+        data.id.write_direct_chunk((0, 0), b"damaged")
+    rec = dk.open_recording(path)
+    np.testing.assert_array_equal(rec[:, 590:], np.pad(VALUES[:, 590:600], [(0, 0), (0, 400)]))
+    with pytest.raises(dk.RecordingError, match=r"session\.nwb"):
+        rec.compute()
+
+
 def test_nwb_series_with_timestamps(tmp_path):
     path = writers.nwb(tmp_path, VALUES)
     with h5py.File(path, "r+") as root:
@@ -112,6 +143,12 @@ def test_mtscomp_without_a_meta(tmp_path, options):
     (tmp_path / "a.bin").write_bytes(writers.frames(VALUES))
     path = writers.compress(tmp_path / "a.bin", 4, **options)
     np.testing.assert_array_equal(dk.open_recording(path, chunks=500), VALUES)
+
+
+def test_mtscomp_beside_a_meta_is_spikeglx(tmp_path):
+    path = writers.mtscomp(tmp_path, VALUES)
+    for named in (path, path.with_suffix(".ch"), path.with_suffix(".meta")):
+        assert names(dk.open_recording(named, format="mtscomp")) == ["AP0", "AP1", "AP2", "AP3"]
 
 
 def test_mtscomp_damaged_samples(tmp_path):
@@ -168,6 +205,17 @@ def test_brainvision(tmp_path, orientation):
     assert names(dk.open_recording(path, stream="aux")) == ["Skin"]
 
 
+def test_brainvision_cut_inside_its_last_channel(tmp_path):
+    path = writers.brainvision(tmp_path, VALUES)
+    whole = path.read_text("utf-8").partition("Skin")[0] + "Cz,,0.5,µV"
+    path.write_text(whole, "utf-8")
+    assert names(dk.open_recording(path))[-1] == "Cz"
+    for lost in range(1, 9):
+        path.write_text(whole[:-lost], "utf-8")
+        with pytest.raises(dk.RecordingError, match=r"task\.vhdr"):
+            dk.open_recording(path)
+
+
 def test_brainvision_renamed_files_and_decimal_commas(tmp_path):
     path = writers.brainvision(tmp_path, VALUES).rename(tmp_path / "new.vhdr")
     (tmp_path / "task.eeg").rename(tmp_path / "new.eeg")
@@ -218,43 +266,3 @@ def test_compressed_wav_is_refused(tmp_path):
     soundfile.write(tmp_path / "a.wav", VALUES.T, 8000, "ULAW")
     with pytest.raises(dk.RecordingError, match="not uncompressed"):
         dk.open_recording(tmp_path / "a.wav")
-
-
-@pytest.mark.parametrize("write", [writers.npy, writers.npy_fortran, writers.bare_zarr])
-def test_an_array_stored_transposed(tmp_path, write):
-    values = writers.noise(2, 20_000)
-    path = (
-        write(tmp_path, values.T, (9000, 2))
-        if write is writers.bare_zarr
-        else write(tmp_path, values.T)
-    )
-    with pytest.raises(dk.RecordingError, match=r"transposed.*n_channels=2"):
-        dk.open_recording(path)
-    rec = dk.open_recording(path, n_channels=2, sample_rate=100)
-    np.testing.assert_array_equal(rec.sel(time=slice(1, None)), values[:, 100:])
-
-
-def test_no_pickle_is_loaded(tmp_path):
-    np.save(tmp_path / "a.npy", np.array([[{}, None]]), allow_pickle=True)
-    with pytest.raises(dk.RecordingError, match="holds object"):
-        dk.open_recording(tmp_path / "a.npy")
-    xr.Dataset({"v": (("channel", "time"), VALUES)}).to_zarr(tmp_path / "a.zarr", zarr_format=2)
-    label = shutil.copytree(tmp_path / "a.zarr/v", tmp_path / "a.zarr/channel") / ".zarray"
-    label.write_text(label.read_text().replace('"filters": null', '"filters": [{"id": "pickle"}]'))
-    with pytest.raises(dk.RecordingError, match="pickled"):
-        dk.open_recording(tmp_path / "a.zarr")
-
-
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_store_from_xarray(tmp_path, version):
-    coords = {"site": [5, 6, 7, 8], "time": ("time", np.arange(1280) / 500, {"units": "s"})}
-    signal = xr.DataArray(VALUES.T, coords, ("time", "site"), name="lfp")
-    signal.to_zarr(tmp_path / "a.zarr", zarr_format=version, consolidated=False)
-    rec = dk.open_recording(tmp_path / "a.zarr")
-    np.testing.assert_array_equal(rec, VALUES)
-    assert (names(rec), rec.sample_rate) == ([5, 6, 7, 8], pytest.approx(500))
-
-
-def test_default_blocks_hold_whole_chunks(tmp_path):
-    zarr.create_array(tmp_path / "a.zarr", shape=(384, 90_000), chunks=(384, 10_000), dtype="i2")
-    assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 3

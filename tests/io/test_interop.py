@@ -31,6 +31,12 @@ def test_to_spikeinterface_and_back(tmp_path, cluster):
     xr.testing.assert_identical(back.compute(scheduler=cluster), rec.compute())
 
 
+def test_grids_that_overlap_keep_their_positions():
+    probe = {"chanMap": range(4), "xc": [0, 0, 8, 8], "yc": [0] * 4, "kcoords": [0, 1, 0, 1]}
+    rec = dk.as_recording(VALUES, sample_rate=100, probe=probe)
+    xr.testing.assert_identical(dk.as_recording(dk.to_spikeinterface(rec)), rec)
+
+
 def test_spikeinterface_reads_only_its_window():
     tracked = Tracked(VALUES, (4, 100))
     theirs = dk.to_spikeinterface(dk.as_recording(tracked.array, sample_rate=100)[:, 200:])

@@ -64,6 +64,8 @@ def streams_of(
         raise ValueError(f"format must be one of {names}, not {requested!r}")
     if path.is_dir() and (name == HEADERLESS or not FORMATS[name].recognises(path)):
         return streams_of(_only_recording_in(path), requested, stated)
+    if name == "mtscomp" and spikeglx.recognises(path):
+        name = "spikeglx"  # Its header tells the sync column from the signal.
     if name == HEADERLESS:
         path.stat()
         return name, binary.streams(path, **stated)

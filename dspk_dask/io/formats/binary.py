@@ -24,10 +24,10 @@ def streams(
 ) -> list[Stream]:
     if n_channels is None or sample_rate is None:
         raise RecordingError(
-            f"{path} has no header that describes it, such as {path.with_suffix('.meta').name} or "
-            f"{path.name}.json beside it. Restore that file, or pass n_channels (every stored "
-            "column, sync included) and sample_rate. For other formats, pass a SpikeInterface or "
-            "MNE recording to as_recording"
+            f"{path} has no header that describes it: {path.with_suffix('.meta').name} is missing, "
+            f"and {path.name}.json is missing or damaged. Restore the one that it had, or pass "
+            "n_channels (every stored column, sync included) and sample_rate. For other formats, "
+            "pass a SpikeInterface or MNE recording to as_recording"
         )
     if layout not in ("interleaved", "planar"):
         raise ValueError(f"layout must be 'interleaved' or 'planar', not {layout!r}")

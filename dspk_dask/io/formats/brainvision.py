@@ -32,12 +32,16 @@ class Header:
     def __init__(self, path: Path) -> None:
         self.path, section = path, ""
         self._values: dict[str, set[str]] = defaultdict(set)
-        for line in read_header(path).splitlines():
+        text = read_header(path)
+        lines = text.splitlines()
+        for line in lines:
             key, is_entry, value = (part.strip() for part in line.partition("="))
             if key.startswith("["):
                 section = key.strip("[] ").lower()
             elif is_entry and section in SECTIONS:
                 self._values[key.lower()].add(value)
+        if section == "channel infos" and text[-1] not in "\r\n" and _is_stub(*lines[-2:]):
+            raise ValueError(f"it is cut short, at {lines[-1]!r:.60}")
 
     def text(self, key: str, default: str | None = None) -> str:
         values = self._values.get(key.lower(), set() if default is None else {default})
@@ -49,6 +53,12 @@ class Header:
         if (value := self.text(key, default).upper()) not in choices:
             raise ValueError(f"{key} is {value!r:.40}; it can be {' or '.join(choices)}")
         return value
+
+
+def _is_stub(previous: str, last: str) -> bool:
+    """Whether a channel's entry stops short of the resolution and unit of the one before."""
+    whole, part = (line.split(",", 2)[-1].strip() for line in (previous, last))
+    return whole != part and whole.startswith(part)
 
 
 def recognises(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """NWB (HDF5): each `ElectricalSeries` is a stream, named by its path in the file."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask.io.arguments import positive_number
 from dspk_dask.io.channels import calibration, group_numbers, microvolts_per, unique_names
-from dspk_dask.io.description import Description, Layout, Samples, Stream, StreamKind
+from dspk_dask.io.description import Description, Samples, Stream, StreamKind
 from dspk_dask.io.files import PinnedFile, parsing
 from dspk_dask.io.flat import FlatSamples
-from dspk_dask.io.optional import library
+from dspk_dask.io.hdf5 import DatasetSamples, has_plain_type, open_hdf5
 from dspk_dask.io.tables import require_signal
 
 KIND = "an NWB file"
@@ -24,10 +23,6 @@ def recognises(path: Path) -> bool:
     return path.suffix.lower() == ".nwb"
 
 
-def _opened(path: Path) -> Any:
-    return library("h5py", f"reading {path}").File(path, "r")
-
-
 def streams(path: Path) -> list[Stream]:
     names = []
 
@@ -35,7 +30,7 @@ def streams(path: Path) -> list[Stream]:
         if _text(item.attrs.get("neurodata_type", "")) == "ElectricalSeries":
             names.append(name)
 
-    with parsing(path, KIND), _opened(path) as root:
+    with parsing(path, KIND), open_hdf5(path) as root:
         root.visititems(visit)
     if not names:
         raise RecordingError(f"{path} holds no ElectricalSeries")
@@ -51,7 +46,7 @@ def _text(value: Any) -> str:
 
 
 def _describe(path: Path, name: str) -> Description:
-    with parsing(path, KIND), _opened(path) as root:
+    with parsing(path, KIND), open_hdf5(path) as root:
         series = root[name]
         data = series["data"]
         samples = _samples(data)
@@ -65,8 +60,7 @@ def _describe(path: Path, name: str) -> Description:
 def _samples(data: Any) -> Samples:
     file = PinnedFile.at(Path(data.file.filename))  # The data may be linked from another file.
     shape = require_signal(file.path, data.shape[::-1], data.dtype)
-    is_plain = data.id.get_type().get_precision() == 8 * data.dtype.itemsize
-    if is_plain and (offset := data.id.get_offset()) is not None:
+    if has_plain_type(data) and (offset := data.id.get_offset()) is not None:
         return FlatSamples(file, shape, data.dtype, offset)
     return DatasetSamples(file, data.name, shape, data.dtype.newbyteorder("="))
 
@@ -124,20 +118,3 @@ def _rate(path: Path, series: Any) -> float:
         )
         mean_step = step
     return 1 / positive_number(float(mean_step), "the step between its timestamps")
-
-
-@dataclass(frozen=True)
-class DatasetSamples:
-    """A `(time, channel)` dataset in chunks, which HDF5 decodes."""
-
-    file: PinnedFile
-    name: str
-    shape: tuple[int, int]
-    dtype: np.dtype
-    layout: Layout = "interleaved"
-
-    def read_into(self, out: np.ndarray, start: int) -> None:
-        with self.file.opened(), parsing(self.file.path, KIND), _opened(self.file.path) as root:
-            data = root[self.name]
-            frames = out.T if data.ndim == 2 else out[0]
-            data.read_direct(frames, np.s_[start : start + len(frames)])

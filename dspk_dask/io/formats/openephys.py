@@ -120,6 +120,12 @@ def _describe(
             ]
             labels |= calibration(len(rows), gains)
         samples = interleaved(data, len(entry["channels"]), np.dtype("<i2"))
+    odd = [each for each in entry["channels"] if _role(data.parent.name, each) == "other"]
+    if odd and not role:
+        warn_about_data(
+            f"{len(odd)} channels in {structure} are left out for units that are not voltages, "
+            f"such as {odd[0]['units']!r:.40}. They are in the stream ending in '-other'"
+        )
     if not role and re.match("Neuropix|OneBox", data.parent.name):
         band = "LF" if _band(entry) == "lf" else "AP"
         labels |= _sites(structure.parents[1], data.parent.name, len(rows), band)

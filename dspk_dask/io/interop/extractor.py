@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from distributed import futures_of
-from probeinterface import Probe
+from probeinterface import Probe, ProbeGroup
 from spikeinterface.core import BaseRecording, BaseRecordingSegment
 
 from dspk_dask._backends import on_host
@@ -27,7 +27,7 @@ class DaskRecording(BaseRecording):
             self.set_channel_gains(gains)
             self.set_channel_offsets(offsets)
         if "x" in rec.coords and "y" in rec.coords:
-            self.set_probe(_probe(labels, n_channels))
+            self.set_probegroup(_probes(labels, n_channels), check_overlap=False)
         for ours, theirs in (("shank", "group"), ("sample_shift", "inter_sample_shift")):
             if (values := labels.of_channels(ours, n_channels)) is not None:
                 self.set_property(theirs, np.array(values))
@@ -55,14 +55,18 @@ class _Segment(BaseRecordingSegment):
         )
 
 
-def _probe(labels: Labels, n_channels: int) -> Probe:
-    x, y, shanks = (labels.of_channels(name, n_channels) for name in ("x", "y", "shank"))
-    positions = np.transpose([x, y]).astype(np.float64)
+def _probes(labels: Labels, n_channels: int) -> ProbeGroup:
+    positions = np.transpose([labels.of_channels(name, n_channels) for name in "xy"]).astype(float)
+    shanks, channels = labels.of_channels("shank", n_channels), np.arange(n_channels)
+    parts = [channels]
     if shanks is not None and len(np.unique(positions, axis=0)) < n_channels:
-        # probeinterface refuses contacts that coincide, as grids with origins of their own do.
-        spacing = 2 * np.ptp(positions[:, 0]) + 1000
-        positions[:, 0] += spacing * np.unique(shanks, return_inverse=True)[1]
-    probe = Probe(ndim=2, si_units="um")
-    probe.set_contacts(positions, shapes="circle", shape_params={"radius": 5}, shank_ids=shanks)
-    probe.set_device_channel_indices(np.arange(n_channels))
-    return probe
+        # The contacts of one probe cannot coincide, as those of grids with their own origins do.
+        parts = [channels[shanks == shank] for shank in np.unique(shanks)]
+    group = ProbeGroup()
+    for part in parts:
+        probe = Probe(ndim=2, si_units="um")
+        shank_ids = None if shanks is None else shanks[part]
+        probe.set_contacts(positions[part], shape_params={"radius": 5}, shank_ids=shank_ids)
+        probe.set_device_channel_indices(part)
+        group.add_probe(probe)
+    return group

@@ -41,12 +41,16 @@ def from_file(path: Path, names: np.ndarray) -> Sites:
 def _rows(path: Path, required: tuple[str, ...]) -> list[Row]:
     with parsing(path, "a BIDS table"):
         lines = csv.reader(read_header(path).splitlines(), delimiter="\t")
-        table = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()]
+        table = [
+            [" ".join(cell.split()) for cell in line] for line in lines if "".join(line).strip()
+        ]
         columns = [cell.lower() for cell in table[0]] if table else []
         if missing := [name for name in required if columns.count(name) != 1]:
             raise ValueError(
                 f"its first line must name the column {', '.join(missing)} once, between tabs"
             )
+        if len(table) < 2:
+            raise ValueError("it has no rows")
         for cells in table[1:]:
             if any(cells[len(columns) :]) or any(columns[len(cells) :]):
                 raise ValueError(f"row {cells[0]!r:.40} has {len(cells)} of {len(columns)} columns")

@@ -9,7 +9,7 @@ import numpy as np
 
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask.io.files import require_small
-from dspk_dask.io.optional import library
+from dspk_dask.io.hdf5 import open_hdf5
 from dspk_dask.io.probes.sites import Sites, checked_sites, integers, numbers
 
 _MAT_KEYS = {"chanMap": "chanMap", "xcoords": "xc", "ycoords": "yc", "connected": "connected"}
@@ -52,7 +52,7 @@ def _variables(path: Path) -> dict[str, Any]:
         if matlab.matfile_version(handle)[0] < 2:
             shapes = {name: shape for name, shape, _ in matlab.whosmat(handle)}
             return matlab.loadmat(handle, variable_names=_wanted(shapes))
-    with library("h5py", f"reading the MATLAB 7.3 file {path}").File(path, "r") as root:
+    with open_hdf5(path) as root:
         shapes = {name: root[name].shape for name in _MAT_KEYS if name in root}
         return {name: root[name][()] for name in _wanted(shapes)}
 

@@ -19,18 +19,21 @@ class Conversion:
     def __call__(self, block: Block) -> tuple[np.ndarray, int, int]:
         """C-ordered `(time, channel)` host frames, and the counts of clipped values and NaNs."""
         xp, source = backend_of(block).xp, block.T
-        if self.scale is None and np.can_cast(block.dtype, self.dtype):
+        on_gpu = device_of(block) == "gpu"
+        is_exact = self.scale is None and np.can_cast(block.dtype, self.dtype)
+        if is_exact and (on_gpu or source.flags.c_contiguous):
             return on_host(xp.ascontiguousarray(source, self.dtype)), 0, 0
         frames = xp.empty(source.shape, self.dtype)
-        on_gpu = device_of(block) == "gpu"
         step = len(source) if on_gpu else max(_VALUES_IN_CACHE // len(block), 1)
         n_clipped = n_missing = 0
-        with np.errstate(over="ignore"):
-            for start in range(0, len(source), step):
-                values = self._scaled(xp, source[start : start + step])
-                values, clipped, missing = self._in_range(xp, values)
-                frames[start : start + step] = values.astype(self.dtype)
+        for start in range(0, len(source), step):
+            values = source[start : start + step]
+            if not is_exact:
+                with np.errstate(over="ignore"):
+                    values, clipped, missing = self._in_range(xp, self._scaled(xp, values))
                 n_clipped, n_missing = n_clipped + clipped, n_missing + missing
+            # Converting first keeps the rearranging, if there is any, inside the cache.
+            frames[start : start + step] = values.astype(self.dtype)
         return on_host(frames), n_clipped, n_missing
 
     def _scaled(self, xp: Any, values: Block) -> Block:

@@ -1,0 +1,53 @@
+"""`.npy` files, and Zarr stores that other programs wrote."""
+
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import dspk_dask as dk
+from tests.io import writers
+
+VALUES = writers.noise()
+
+
+@pytest.mark.parametrize("write", [writers.npy, writers.npy_fortran, writers.bare_zarr])
+def test_an_array_stored_transposed(tmp_path, write):
+    values = writers.noise(2, 20_000)
+    path = (
+        write(tmp_path, values.T, (9000, 2))
+        if write is writers.bare_zarr
+        else write(tmp_path, values.T)
+    )
+    with pytest.raises(dk.RecordingError, match=r"transposed.*n_channels=2"):
+        dk.open_recording(path)
+    rec = dk.open_recording(path, n_channels=2, sample_rate=100)
+    np.testing.assert_array_equal(rec.sel(time=slice(1, None)), values[:, 100:])
+
+
+def test_no_pickle_is_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}, None]]), allow_pickle=True)
+    with pytest.raises(dk.RecordingError, match="holds object"):
+        dk.open_recording(tmp_path / "a.npy")
+    xr.Dataset({"v": (("channel", "time"), VALUES)}).to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    label = shutil.copytree(tmp_path / "a.zarr/v", tmp_path / "a.zarr/channel") / ".zarray"
+    label.write_text(label.read_text().replace('"filters": null', '"filters": [{"id": "pickle"}]'))
+    with pytest.raises(dk.RecordingError, match="pickled"):
+        dk.open_recording(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_from_xarray(tmp_path, version):
+    coords = {"site": [5, 6, 7, 8], "time": ("time", np.arange(1280) / 500, {"units": "s"})}
+    signal = xr.DataArray(VALUES.T, coords, ("time", "site"), name="lfp")
+    signal.to_zarr(tmp_path / "a.zarr", zarr_format=version, consolidated=False)
+    rec = dk.open_recording(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(rec, VALUES)
+    assert (rec.channel.to_numpy().tolist(), rec.sample_rate) == ([5, 6, 7, 8], pytest.approx(500))
+
+
+def test_default_blocks_hold_whole_chunks(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(384, 90_000), chunks=(384, 10_000), dtype="i2")
+    assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 3
