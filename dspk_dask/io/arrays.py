@@ -13,8 +13,8 @@ from dspk_dask._backends import device_of
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._labels.time_index import TimeIndex, sample_rate_of, time_coordinates
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import Array, Block, require_real
-from dspk_dask.io.arguments import block_length, positive_number
+from dspk_dask._types import Array, Block, positive_number, require_real
+from dspk_dask.io.arguments import block_length
 from dspk_dask.io.interop.incoming import described
 from dspk_dask.io.memmaps import in_file
 from dspk_dask.io.probes import POSITION_LABELS, sites_of
@@ -82,7 +82,7 @@ def _from_labelled(signal: xr.DataArray, rate: float | None, chunks: Any) -> xr.
 
 def _blocks(array: Any, chunks: Any) -> Array:
     array = _checked(array)
-    default = samples_per_block(array.shape[0] * array.dtype.itemsize)
+    default = samples_per_block(array.shape[0] * array.dtype.itemsize, array.shape[1])
     length = block_length(chunks, default, array.shape[1])
     native = array.dtype.newbyteorder("=")
     if isinstance(array, da.Array):

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import Device
-from dspk_dask.io.arguments import positive_number, sample_type, whole_number
+from dspk_dask._types import Device, positive_number
+from dspk_dask.io.arguments import sample_type, whole_number
 from dspk_dask.io.choice import choose
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import reading

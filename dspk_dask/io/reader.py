@@ -51,8 +51,9 @@ def lazy_samples(
     samples: Samples, rows: np.ndarray, chunks: Any, device: str, chunk_length: int = 1
 ) -> Array:
     n_stored, n_samples = samples.shape
-    default = samples_per_block(n_stored * samples.dtype.itemsize, n_samples)
-    if chunk_length <= 4 * default:
+    frame_bytes = n_stored * samples.dtype.itemsize
+    default = samples_per_block(frame_bytes, n_samples)
+    if chunk_length <= 4 * samples_per_block(frame_bytes):
         default = max(default // chunk_length, 1) * chunk_length
     length = block_length(chunks, default, n_samples)
     # A view keeps the whole buffer alive, which is only worth it for most of the rows.

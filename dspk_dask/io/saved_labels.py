@@ -12,7 +12,8 @@ import xarray as xr
 from dspk_dask._errors import RecordingError
 from dspk_dask._labels import Labels
 from dspk_dask._labels.time_index import TimeIndex
-from dspk_dask.io.arguments import positive_number, whole_number
+from dspk_dask._types import positive_number
+from dspk_dask.io.arguments import whole_number
 from dspk_dask.io.description import Description, Samples
 
 FORMAT_NAME = "dspk-dask recording"

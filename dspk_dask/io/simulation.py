@@ -16,7 +16,8 @@ import xarray as xr
 
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask.io.arguments import positive_number, whole_number
+from dspk_dask._types import positive_number
+from dspk_dask.io.arguments import whole_number
 from dspk_dask.io.opening import open_recording
 from dspk_dask.io.reader import labelled
 from dspk_dask.io.saving import save_recording

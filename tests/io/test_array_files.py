@@ -49,5 +49,5 @@ def test_a_store_from_xarray(tmp_path, version):
 
 
 def test_default_blocks_hold_whole_chunks(tmp_path):
-    zarr.create_array(tmp_path / "a.zarr", shape=(384, 90_000), chunks=(384, 10_000), dtype="i2")
-    assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 3
+    zarr.create_array(tmp_path / "a.zarr", shape=(384, 9_000_000), chunks=(384, 10_000), dtype="i2")
+    assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 300

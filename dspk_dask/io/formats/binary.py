@@ -7,7 +7,8 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask.io.arguments import positive_number, sample_type, whole_number
+from dspk_dask._types import positive_number
+from dspk_dask.io.arguments import sample_type, whole_number
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile
 from dspk_dask.io.flat import FlatSamples

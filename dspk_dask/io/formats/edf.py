@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask.io.arguments import positive_number, whole_number
+from dspk_dask._types import positive_number
+from dspk_dask.io.arguments import whole_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, decoded, parsing

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask.io.arguments import positive_number, sample_type, whole_number
+from dspk_dask._types import positive_number
+from dspk_dask.io.arguments import sample_type, whole_number
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import PinnedFile, parsing, read_exactly, read_json, sibling
 from dspk_dask.io.tables import require_signal
