@@ -54,7 +54,7 @@ class Drawn(NamedTuple):
 
 def draw_size(n_clusters: int, n_features: int) -> int:
     affordable = max(_MOST_DRAW_BYTES // (8 * n_features), 8 * n_clusters)
-    return min(max(4096, 64 * n_clusters), affordable)
+    return min(max(4096, 64 * n_clusters), 8192 + 24 * n_clusters, affordable)
 
 
 def sample_of(
