@@ -212,8 +212,8 @@ class _Graph:
         self._inputs.append(array)
 
         def reference(index: Index) -> TaskRef:
-            place = tuple(i if k in axes else 0 for k, i in enumerate(index))
-            return TaskRef((str(array.name), *place))
+            key: list[Any] = [array.name, *(i if k in axes else 0 for k, i in enumerate(index))]
+            return TaskRef(tuple(key))
 
         return reference
 

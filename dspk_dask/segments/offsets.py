@@ -157,4 +157,4 @@ def _refuse_offset(offset: int, length: int) -> None:
 def local(offsets: np.ndarray, start: int, length: int) -> np.ndarray:
     """Offsets along a whole axis as offsets into the block at `start`, cut off at its edges."""
     shifted = offsets - start
-    return shifted.clip(0, length, out=shifted)
+    return np.minimum(np.maximum(shifted, 0, out=shifted), length, out=shifted)

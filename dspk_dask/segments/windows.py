@@ -19,6 +19,8 @@ from dspk_dask._types import Array, Block
 from dspk_dask.segments.offsets import Segments, local
 from dspk_dask.segments.totals import Reduction, Totals
 
+_SMALLEST_PIECE_BYTES = 2**23  # A smaller piece is summed in less time than it takes to plan.
+
 
 class _Cut(NamedTuple):
     """The segments that a block sees: first those that it closes, then those left open."""
@@ -40,7 +42,7 @@ class _Summary(NamedTuple):
 def reduce_windows(
     x: Array, segments: Segments, reduction: Reduction, initial: Array | None = None
 ) -> Array:
-    result_dtype, chunks = reduction.arithmetic.result, pieces_of(x)
+    result_dtype, chunks = reduction.arithmetic.result, pieces_of(x, _SMALLEST_PIECE_BYTES)
     if not _graph.is_lazy(x):
         require_fits_memory((*x.shape[:-1], len(segments.ends)), result_dtype)
     order = segments.order_by_end()

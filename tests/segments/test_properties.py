@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspk_dask._graph import grids, scanning
+from dspk_dask.segments import windows
 from tests.segments import properties
 from tests.segments.scenes import Scene
 
@@ -14,6 +15,8 @@ from tests.segments.scenes import Scene
 def test_agrees_with_a_python_loop(check, data):
     with pytest.MonkeyPatch.context() as patch:
         # Arrays in memory are then cut into pieces too, as large ones are.
-        patch.setattr(grids, "_SMALLEST_PIECE_BYTES", data.draw(st.sampled_from([16, 2**21])))
+        piece_bytes = data.draw(st.sampled_from([16, 2**21]))
+        for module in (grids, windows):
+            patch.setattr(module, "_SMALLEST_PIECE_BYTES", piece_bytes)
         patch.setattr(scanning, "_MOST_CHAINED_PAIRS", data.draw(st.sampled_from([10**6, 0])))
         check(Scene(data, np))

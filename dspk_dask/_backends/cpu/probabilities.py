@@ -8,7 +8,7 @@ import numpy as np
 from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import inlined, kernel
 from dspk_dask._backends.cpu.segments import reduce_segments
-from dspk_dask._backends.cpu.segments.layout import flat, readable, slab
+from dspk_dask._backends.cpu.segments.layout import flat, prefetch_next_tile, readable, slab
 from dspk_dask._backends.cpu.segments.partial_vectors import LANES, read, write
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import builtin_monoid
@@ -128,9 +128,11 @@ def _across(
                 total = read(v.pointer(weights), at, left, v.splat(0.0, LANES))
                 factor = v.convert(total, x.first.dtype)
                 for row in range(start, min(start + x.tile, x.length)):
+                    prefetch_next_tile(values, x, start, row, column)
                     scores = read(values, row * x.step + column, left, shift)
                     terms = _exp(constants, (scores - shift) * scale)
                     if stores:
+                        prefetch_next_tile(results, out, start, row, column)
                         write(results, row * out.step + column, left, terms * factor)
                     else:
                         total += v.convert(terms, np.float64)

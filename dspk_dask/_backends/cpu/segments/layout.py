@@ -1,10 +1,11 @@
 """Blocks as kernels read them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspk_dask._backends.cpu.jit import element_strides, origin
+from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.jit import element_strides, inlined, origin
 from dspk_dask._backends.cpu.segments.callbacks import stored_dtype
 from dspk_dask._backends.cpu.segments.partial_vectors import LANES
 from dspk_dask._backends.frames import Frame
@@ -20,7 +21,7 @@ class Slab(NamedTuple):
     outer_step: int
     step: int
     tile: int
-    """Rows to take at a time across. Wide rows come few at a time, for the prefetcher's sake."""
+    """Rows to take at a time across, few enough to stay in the first cache."""
 
 
 def slab(framed: np.ndarray) -> Slab:
@@ -28,6 +29,12 @@ def slab(framed: np.ndarray) -> Slab:
     first = origin(framed.view(stored_dtype(framed.dtype)))
     (outer, length, inner), steps = framed.shape, element_strides(framed)
     return Slab(first, outer, length, inner, steps[0], steps[1], tile)
+
+
+@inlined
+def prefetch_next_tile(address: Any, x: Any, start: int, row: int, column: int) -> None:
+    """While a tile is walked down its columns, the next is fetched in the order of memory."""
+    v.prefetch(address, (start + x.tile) * x.step + column * x.tile + (row - start) * LANES)
 
 
 def readable(frame: Frame, block: np.ndarray) -> Slab:

@@ -8,7 +8,7 @@ from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import kernel
 from dspk_dask._backends.cpu.segments.callbacks import kernel_operator
 from dspk_dask._backends.cpu.segments.combining import combine, filled, fold_lanes, width
-from dspk_dask._backends.cpu.segments.layout import flat, readable
+from dspk_dask._backends.cpu.segments.layout import flat, prefetch_next_tile, readable
 from dspk_dask._backends.cpu.segments.partial_vectors import read, write
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import Monoid
@@ -82,6 +82,7 @@ def _across(op: Any, x: Any, begins: Any, ends: Any, count: int, centres: Any, o
                 if centres is not None:
                     centre = read(v.pointer(centres), to, left, identities)
                 for row in range(start, min(start + x.tile, end)):
+                    prefetch_next_tile(values, x, start, row, column)
                     term = read(values, row * x.step + column, left, identities)
                     if centres is not None:
                         term = (term - centre) * (term - centre)

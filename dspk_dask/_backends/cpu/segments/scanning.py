@@ -8,7 +8,7 @@ from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import kernel
 from dspk_dask._backends.cpu.segments.callbacks import kernel_operator
 from dspk_dask._backends.cpu.segments.combining import combine, filled, scan_lanes, width
-from dspk_dask._backends.cpu.segments.layout import flat, readable, slab
+from dspk_dask._backends.cpu.segments.layout import flat, prefetch_next_tile, readable, slab
 from dspk_dask._backends.cpu.segments.partial_vectors import read, write
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import Monoid
@@ -75,6 +75,8 @@ def _across(
                 left = x.inner - column
                 carry = read(carries, column, left, identities)
                 for row in range(start, min(start + x.tile, length)):
+                    prefetch_next_tile(values, x, start, row, column)
+                    prefetch_next_tile(results, out, start, row, column)
                     total = combine(op, carry, read(values, row * x.step + column, left, carry))
                     write(results, row * out.step + column, left, carry if exclusive else total)
                     carry = total

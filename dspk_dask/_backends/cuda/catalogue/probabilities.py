@@ -1,6 +1,8 @@
 """The kernels behind softmax. They share out slices at the sizes of the `segments` family."""
 
-from dspk_dask._backends.cuda.catalogue import entry
+from dspk_dask._backends.cuda.catalogue import entry, segments
+
+RESIDENT_BLOCKS = segments.RESIDENT_BLOCKS
 
 _FLOATS = ("float32", "float64")
 

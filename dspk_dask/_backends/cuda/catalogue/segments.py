@@ -18,6 +18,9 @@ THREAD_PART = 128
 PER_LANE = 4
 """Neighbouring elements that a lane combines before its warp does."""
 
+RESIDENT_BLOCKS = 2
+"""Stating this frees the compiler from saving registers, for which it would spill a few."""
+
 SORTED_PER_THREAD = 16
 """A warp, or else a block, sorts this many for each of its threads. CuPy sorts longer segments."""
 
