@@ -68,6 +68,9 @@ class SignalBackend(Protocol):
     def means(self, block: Block) -> Block:
         """Each channel's mean, in float64."""
 
+    def medians(self, rows: Block) -> Block:
+        """The float64 median of each row of floats, or NaN if it holds one."""
+
     def rescale(self, block: Block, affine: Affine, out: Block) -> None:
         """Round the affine values into `out`."""
 

@@ -4,11 +4,12 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
+from dspk_dask._backends.signal import primitives_for
 from dspk_dask._types import Array, Block, signal_dtype
 
-WINDOWS = 32
-WINDOW_SAMPLES = 2048
-_CHANNELS_PER_TASK = 32
+WINDOWS = 16
+WINDOW_SAMPLES = 4096
+_TASKS = 4
 _NORMAL_MAD = 0.6745
 
 
@@ -35,7 +36,7 @@ def level_and_noise(x: Array) -> Array:
     )
     return _graph.map_blocks(
         _of_rows,
-        sampled.rechunk((_CHANNELS_PER_TASK, -1), method="tasks"),
+        sampled.rechunk((max(-(-n_channels // _TASKS), 16), -1), method="tasks"),
         name="noise",
         meta=empty_like_blocks(x, np.float64, 2),
         lengths={1: 2},
@@ -53,15 +54,8 @@ def _planar(window: Block, _: None) -> Block:
 
 
 def _of_rows(rows: Block) -> Block:
+    medians = primitives_for(rows).medians
     with np.errstate(invalid="ignore"):
-        level = _medians(rows)
-        noise = _medians(abs(rows - level[:, None].astype(rows.dtype))) / _NORMAL_MAD
+        level = medians(rows)
+        noise = medians(abs(rows - level[:, None].astype(rows.dtype))) / _NORMAL_MAD
     return backend_of(rows).xp.stack([level, noise], axis=1)
-
-
-def _medians(rows: Block) -> Block:
-    """Faster than `median`, which asks `partition` for several ranks and so loses its SIMD."""
-    n = rows.shape[1]
-    ordered = np.sort(rows, axis=1)
-    middle = (ordered[:, (n - 1) // 2].astype(np.float64) + ordered[:, n // 2]) / 2
-    return np.where(np.isnan(ordered[:, -1]), np.nan, middle)

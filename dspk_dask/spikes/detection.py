@@ -26,7 +26,7 @@ _RADIUS_IN_PITCHES = 1.5
 def noise_levels(x: Signal) -> Signal:
     """Each channel's median absolute deviation / 0.6745, now and on the host.
 
-    It is taken over 32 evenly spaced windows of 2048 samples, or all of a shorter signal.
+    It is taken over 16 evenly spaced windows of 4096 samples, or all of a shorter signal.
     """
     data, labels, _ = checked_signal(x)
     return labels.without("offset").per_channel(_noise(data))

@@ -18,14 +18,18 @@ AWKWARD = st.sampled_from([0, 0, 1, -1, 2**-99, 2.0**99, -(2.0**99), np.inf, -np
 
 @settings(max_examples=150)
 @given(
-    arrays("f4", st.tuples(st.integers(2, 70), st.just(3)), elements=AWKWARD | st.integers(-9, 9))
+    arrays(
+        "f4",
+        st.tuples(st.integers(2, 70) | st.integers(90, 130), st.just(3)),
+        elements=AWKWARD | st.integers(-9, 9),
+    )
 )
 def test_the_median_of_ties_outliers_and_infinities(x):
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(dk.reference(x), x - np.median(x, axis=0))
 
 
-@pytest.mark.parametrize("n_channels", [2, 15, 16, 17, 384, 385])
+@pytest.mark.parametrize("n_channels", [2, 15, 16, 17, 64, 96, 97, 384, 385])
 @pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
 @pytest.mark.parametrize("method", ["median", "mean"])
 def test_reference_matches_numpy(n_channels, dtype, method):

@@ -1,9 +1,10 @@
 """Signal conditioning, with channels in the vector lanes and tiles of time that stay in cache."""
 
 from dspk_dask._backends.cpu.signal.convolution import convolve
+from dspk_dask._backends.cpu.signal.counting import medians
 from dspk_dask._backends.cpu.signal.mixing import mix
 from dspk_dask._backends.cpu.signal.recursion import run_sections
 from dspk_dask._backends.cpu.signal.referencing import subtract_reference
 from dspk_dask._backends.cpu.signal.rows import means, rescale
 
-__all__ = ["convolve", "means", "mix", "rescale", "run_sections", "subtract_reference"]
+__all__ = ["convolve", "means", "medians", "mix", "rescale", "run_sections", "subtract_reference"]

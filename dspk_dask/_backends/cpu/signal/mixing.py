@@ -46,13 +46,23 @@ def _mix(x: Any, affine: Any, matrix: Any, scratch: Any, shape: Any, out: Any, s
             n_used, n_lanes = starts[panel + 1] - starts[panel], n_outputs - panel * LANES
             to = v.advance(v.pointer(out), start * step + panel * LANES)
             for t in range(0, count, _TOGETHER):
-                sums = _six_sums(v.advance(rows, t * width), width, used, factors, n_used)
+                six = v.advance(rows, t * width)
+                a, b, c, d, e, f = _six_sums(six, width, used, factors, n_used)
+                total = (a + b + c) + (d + e + f)
+                if t + _TOGETHER <= count and not v.bits(total != total):
+                    _store_three(v.advance(to, t * step), step, a, b, c, n_lanes)
+                    _store_three(v.advance(to, (t + 3) * step), step, d, e, f, n_lanes)
+                    continue
                 for k in range(min(_TOGETHER, count - t)):
-                    values = sums[k]
-                    if v.bits(values != values):
-                        row = v.advance(rows, (t + k) * width)
-                        values = _sum_without_zeros(row, used, factors, n_used)
+                    values = _sum_without_zeros(v.advance(six, k * width), used, factors, n_used)
                     store_lanes(to, (t + k) * step, values, n_lanes)
+
+
+@inlined
+def _store_three(to: Any, step: int, a: Any, b: Any, c: Any, n_lanes: int) -> None:
+    store_lanes(to, 0, a, n_lanes)
+    store_lanes(to, step, b, n_lanes)
+    store_lanes(to, 2 * step, c, n_lanes)
 
 
 @inlined

@@ -81,12 +81,18 @@ def _run(
 def _section(tile: Any, count: int, section: Any, state: Any, width: int) -> None:
     b0, b1, b2, a1, a2 = section[0], section[1], section[2], -section[4], -section[5]
     z1, z2 = v.load(state, 0, LANES), v.load(state, width, LANES)
-    for at in range(0, count * LANES, LANES):
-        value = v.load(tile, at, LANES)
-        result = value * b0 + z1
-        z1 = result * a1 + (value * b1 + z2)
-        z2 = result * a2 + value * b2
-        v.store(tile, at, result)
+    if b0 == 1 and b2 == 1:  # Most sections of a Butterworth filter, with two products fewer.
+        for at in range(0, count * LANES, LANES):
+            value = v.load(tile, at, LANES)
+            result = value + z1
+            z1, z2 = result * a1 + (value * b1 + z2), result * a2 + value
+            v.store(tile, at, result)
+    else:
+        for at in range(0, count * LANES, LANES):
+            value = v.load(tile, at, LANES)
+            result = value * b0 + z1
+            z1, z2 = result * a1 + (value * b1 + z2), result * a2 + value * b2
+            v.store(tile, at, result)
     # A state that decays through the subnormal range would be very slow.
     v.store(state, 0, v.select(v.absolute(z1) < 1e-280, z1 - z1, z1))
     v.store(state, width, v.select(v.absolute(z2) < 1e-280, z2 - z2, z2))

@@ -1,6 +1,13 @@
 """Signal conditioning on the device. Nothing here waits for it."""
 
-from dspk_dask._backends.cuda.signal.passes import convolve, means, mix, rescale, subtract_reference
+from dspk_dask._backends.cuda.signal.passes import (
+    convolve,
+    means,
+    medians,
+    mix,
+    rescale,
+    subtract_reference,
+)
 from dspk_dask._backends.cuda.signal.recursion import run_sections
 
-__all__ = ["convolve", "means", "mix", "rescale", "run_sections", "subtract_reference"]
+__all__ = ["convolve", "means", "medians", "mix", "rescale", "run_sections", "subtract_reference"]

@@ -29,6 +29,12 @@ def means(block: Block) -> Block:
     return block.mean(axis=1, dtype=np.float64)
 
 
+def medians(rows: Block) -> Block:
+    n, ordered = rows.shape[1], cupy.sort(rows, axis=1)
+    middle = (ordered[:, (n - 1) // 2].astype(np.float64) + ordered[:, n // 2]) / 2
+    return cupy.where(cupy.isnan(ordered[:, -1]), np.nan, middle)
+
+
 def rescale(block: Block, affine: Affine, out: Block) -> None:
     x = in_kernel_type(block)
     kernel("rescale", x.dtype, out.dtype).launch(*over_runs(x.shape), x, _as_table(affine, x), out)
