@@ -1,7 +1,7 @@
 // The matrix of distances, one tile for each thread block.
 #include "distance/tile.cuh"
 
-// `mirror`, unless it is empty, receives the transpose. With `is_own`, y is x and `mirror` is `out`,
+// `mirror`, unless it is empty, receives the transpose. With `is_own`, y is x, `mirror` is `out`,
 // and only the upper triangle is computed.
 template <typename Metric, typename T>
 __global__ void __launch_bounds__(THREADS, (RESIDENT_BLOCKS<Metric, T>))

@@ -51,8 +51,8 @@ __device__ __forceinline__ T settled(const View<const T, 2>& x, int64 i, const V
   return T(largest * power(total, 1 / p));
 }
 
-// Fills `tile` for the points from `top` of x and `left` of y. Entries past their ends mean nothing.
-// Every thread of the block must call it. It has a barrier before its first write and after its last.
+// Fills `tile` for the points from `top` of x and `left` of y. Entries past the ends are junk.
+// Every thread must call it. It has a barrier before its first write and after its last.
 template <typename Metric, typename T>
 __device__ __forceinline__ void fill_tile(const View<const T, 2>& x, int64 top,
                                           const View<const T, 2>& y, int64 left, float64 p,

@@ -7,7 +7,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from distributed import Client, LocalCluster
 
 import dspk_dask as dk
 from dspk_dask._graph import passes
@@ -91,14 +90,12 @@ def die_on_the_fourth_read(folder, block, block_id=None):
     return block
 
 
-def test_a_killed_worker_changes_nothing(tmp_path):
+def test_a_killed_worker_changes_nothing(cluster, tmp_path):
     fatal = noise().map_blocks(partial(die_on_the_fourth_read, tmp_path), meta=noise()._meta)
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with (
-        LocalCluster(n_workers=2, **options) as local,
-        Client(local, set_as_default=False) as client,
-    ):
-        survived = fitted(fatal, client)
+    # The new worker inherits Dask's configuration, which cannot be pickled with a client in it.
+    with cluster.as_current():
+        survived = fitted(fatal, "distributed")
+    cluster.wait_for_workers(2, timeout=60)
     assert len(list(tmp_path.iterdir())) > 4
     np.testing.assert_equal(survived, fitted(noise(), "sync"))
 
