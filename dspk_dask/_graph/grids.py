@@ -34,6 +34,12 @@ class PerSlice(NamedTuple):
     array: Array | None
 
 
+class PerPosition(NamedTuple):
+    """A vector along the last axis, which every lane shares. Its parts keep the grid's axes."""
+
+    vector: Array
+
+
 class PerBlock(NamedTuple):
     """An operand with any small value for each block along the last axis."""
 
@@ -124,6 +130,9 @@ def _finder(grid: Grid, operand: Any) -> Callable[[Index], Any]:
     if isinstance(operand, Corner):
         edges = _edges(grid.chunks)
         return lambda index: tuple(along[k] for along, k in zip(edges, index, strict=True))
+    if isinstance(operand, PerPosition):
+        last = len(grid.chunks) - 1
+        return grid.parts(operand.vector[(None,) * last] if last else operand.vector, [last])
     array = operand.array if isinstance(operand, PerSlice) else operand
     if array is None:
         return lambda _: None
@@ -212,8 +221,8 @@ class _Graph:
         self._inputs.append(array)
 
         def reference(index: Index) -> TaskRef:
-            key: list[Any] = [array.name, *(i if k in axes else 0 for k, i in enumerate(index))]
-            return TaskRef(tuple(key))
+            key: Any = (array.name, *(i if k in axes else 0 for k, i in enumerate(index)))
+            return TaskRef(key)
 
         return reference
 
@@ -221,7 +230,7 @@ class _Graph:
         return "-".join(filter(None, ("dspk", self._name, role, self._token)))
 
     def call(self, role: str, index: Index, function: Callable[..., Any], *arguments: Any) -> Any:
-        key = (self._key(role), *index)
+        key: Any = (self._key(role), *index)
         self._tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 

@@ -5,6 +5,7 @@ tasks of a slice, a rechunk or a scan. Nor does the second pass wait, as it woul
 threaded scheduler would then run all of it before reading anything that it is combined with.
 """
 
+from collections import Counter
 from typing import Any
 
 import dask
@@ -29,6 +30,7 @@ def as_first_pass(result: Any) -> Any:
     token, keys = tokenize(result), list(flatten(result.__dask_keys__()))
     with dask.config.set({"optimization.fuse.active": True}):  # Else old-style tasks remain.
         graph = da.optimize(result.dask, keys)
+    graph = _under_short_names(graph)
     earlier = {name for name in result.dask.layers if str(name).startswith(_NAME)}
 
     renamed: dict[Any, Any] = {}
@@ -47,3 +49,16 @@ def as_first_pass(result: Any) -> Any:
         tasks[output] = Alias(output, renamed.get(key, key))
     layers = HighLevelGraph.from_collections(name, tasks, [result])
     return da.Array(layers, name, result.chunks, meta=result._meta)
+
+
+def _under_short_names(graph: dict[Any, Any]) -> dict[Any, Any]:
+    """A fused task takes the key of its alias; fusing it again would otherwise double its name."""
+    users = Counter(key for node in graph.values() for key in node.dependencies)
+    fused = {
+        key: graph[node.target]
+        for key, node in graph.items()
+        if isinstance(node, Alias)
+        and users[node.target] == 1
+        and isinstance(graph.get(node.target), Task)
+    }
+    return graph | fused

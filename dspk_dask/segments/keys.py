@@ -7,7 +7,7 @@ import numpy as np
 
 from dspk_dask._backends import backend_of, on_host
 from dspk_dask._graph.threads import on_threads
-from dspk_dask._types import Array, Block, is_cupy
+from dspk_dask._types import Block, is_cupy
 from dspk_dask.segments.offsets import Segments
 
 SameKey: TypeAlias = Callable[[Block, Block], Block] | None
@@ -15,13 +15,8 @@ SameKey: TypeAlias = Callable[[Block, Block], Block] | None
 _PIECE = 2**20
 
 
-def as_row(vector: Array, data: Array) -> Array:
-    """The vector as an operand that broadcasts against `data`."""
-    return vector[(None,) * (data.ndim - 1)] if data.ndim > 1 else vector
-
-
 def matching(row: Block, block: Block, name: str) -> Block:
-    """A block's part of such an operand, as a vector again."""
+    """A block's part of a `PerPosition` operand, as a vector again."""
     if row.shape[-1] != block.shape[-1]:
         raise ValueError(
             f"{name} and values have mismatched chunks of unknown size: call "

@@ -9,12 +9,13 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import empty_like_blocks
 from dspk_dask._backends.operators import Operator
+from dspk_dask._graph.grids import PerPosition
 from dspk_dask._graph.slices import fold_slices
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Block, Signal, positive_integer
 from dspk_dask.segments.arithmetic import operands_of
-from dspk_dask.segments.keys import as_row, matching
+from dspk_dask.segments.keys import matching
 from dspk_dask.segments.offsets import Segments, integers
 from dspk_dask.segments.totals import Reduction, Totals
 from dspk_dask.segments.windows import reduce_windows
@@ -119,7 +120,7 @@ def reduce_by_label(
         reduction.merge,
         reduction.finish,
         data,
-        as_row(labels, data),
+        PerPosition(labels),
         name=f"label-{arithmetic.name}",
         meta=empty_like_blocks(data, arithmetic.result, data.ndim),
         length=n_labels,

@@ -10,11 +10,12 @@ from dspk_dask import _graph
 from dspk_dask._backends import beside, empty_like_blocks
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph.arrays import aligned_with
+from dspk_dask._graph.grids import PerPosition, rechunked
 from dspk_dask._graph.scanning import Step, scan
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._types import Array, Block, Signal
 from dspk_dask.segments.arithmetic import operands_of
-from dspk_dask.segments.keys import Rim, SameKey, as_row, matching, require_same_key, runs_of
+from dspk_dask.segments.keys import Rim, SameKey, matching, require_same_key, runs_of
 from dspk_dask.segments.totals import Reduction, Totals
 from dspk_dask.segments.windows import reduce_windows
 
@@ -49,6 +50,8 @@ def reduce_by_key(
     require_same_key(same_key)
     if _graph.is_lazy(data) and _graph.is_lazy(vector):
         vector = aligned_with(vector, data.chunks[-1], "keys")
+        if vector.size == 0:
+            vector = rechunked(vector, {0: data.chunks[-1]})
         unknown = [math.nan] * data.numblocks[-1]
         reducer = _RunReducer(_FirstKey(), same_key)
         firsts = _reduce_lazy_runs(vector, vector, reducer, unknown, "keys", vector._meta)
@@ -128,5 +131,5 @@ def _reduce_lazy_runs(
         name=f"run-{name}",
         meta=meta,
         chunks=x.chunks,
-        keys=as_row(keys, x),
+        keys=PerPosition(keys),
     )

@@ -9,14 +9,14 @@ from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph import scanning
-from dspk_dask._graph.grids import pieces_of
+from dspk_dask._graph.grids import PerPosition, pieces_of
 from dspk_dask._graph.scanning import Step
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block, Signal
 from dspk_dask.segments.arithmetic import operands_of
 from dspk_dask.segments.carry import Cut, Scanner
-from dspk_dask.segments.keys import SameKey, as_row, require_same_key, runs_of
+from dspk_dask.segments.keys import SameKey, require_same_key, runs_of
 from dspk_dask.segments.offsets import Segments
 from dspk_dask.segments.placing import checked_out, checked_places, is_dense_like
 
@@ -65,7 +65,7 @@ def scan_by_key(
     require_same_key(same_key)
     scanner = Scanner(arithmetic, bool(exclusive), same_key)
     if _graph.is_lazy(data) and _graph.is_lazy(vector):
-        return along.elementwise(_scan(data, scanner, initial, keys=as_row(vector, data)))
+        return along.elementwise(_scan(data, scanner, initial, keys=PerPosition(vector)))
     _graph.known_length(data, -1, "scan_by_key with keys in memory")
     vector = vector.compute() if _graph.is_lazy(vector) else vector
     runs = runs_of(along.per_position(vector, "keys"), same_key)
@@ -144,7 +144,7 @@ def _scan(
     initial: Array | None,
     segments: Segments | None = None,
     *,
-    keys: Array | None = None,
+    keys: PerPosition | None = None,
     places: np.ndarray | None = None,
     into: Block | None = None,
 ) -> Array:

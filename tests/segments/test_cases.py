@@ -57,6 +57,16 @@ def test_a_whole_reduction_is_a_scalar_and_lists_are_accepted():
     assert dk.segmented_reduce([1, 2, 3], ([], [])).tolist() == []
 
 
+def test_empty_lazy_keys_in_other_chunks_than_the_values():
+    runs = dk.reduce_by_key(da.zeros(0, chunks=((0, 0),)), da.zeros(0, chunks=((0,),)))
+    assert [part.compute().shape for part in runs] == [(0,), (0,)]
+
+
+def test_one_slice_beside_an_empty_chunk_shares_lazy_keys():
+    x, keys = da.ones((1, 4), chunks=((1, 0), 2)), da.arange(4, chunks=2) // 3
+    assert dk.reduce_by_key(x, keys).values.compute().tolist() == [[3, 1]]
+
+
 def test_long_and_many_segments_sort_like_numpy():
     random = np.random.default_rng(0)
     offsets = np.cumsum([0, *range(0, 300, 7), 2048, 2049, 5000, *[700] * 100])

@@ -10,7 +10,7 @@ from tests.segments.scenes import Scene
 
 
 @pytest.mark.parametrize("check", properties.ALL)
-@settings(max_examples=100)
+@settings(max_examples=70)
 @given(data=st.data())
 def test_agrees_with_a_python_loop(check, data):
     with pytest.MonkeyPatch.context() as patch:

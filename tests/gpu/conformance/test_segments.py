@@ -128,3 +128,9 @@ def test_mistakes_are_refused_before_any_kernel_runs(cp, monkeypatch):
             dk.segmented_reduce(data, cp.asarray([0, 7]))
     with pytest.raises(dk.DeviceError, match="out is on the CPU"):
         dk.segmented_scan(x, [0, 6], out=host)
+
+
+def test_the_benchmark_runs(cp, tmp_path):
+    from benchmarks import gpu_segments
+
+    assert len(list(gpu_segments.run(tmp_path, n_samples=4))) == 9

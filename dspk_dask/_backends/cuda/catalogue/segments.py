@@ -1,6 +1,6 @@
 """The kernels behind scans, reductions and sorts, and the sizes at which their work is shared."""
 
-from dspk_dask._backends.cuda.catalogue import entry
+from dspk_dask._backends.cuda.catalogue import Entry, entry
 from dspk_dask._backends.cuda.tuning import THREADS, WARP
 
 TINY = 16
@@ -41,13 +41,19 @@ REDUCTION_TYPES = (
 
 SCAN_TYPES = (*((*pair, pair[1]) for pair in REDUCTION_TYPES), ("float32", "float64", "float32"))
 
-_OPERATORS = ("Builtin", "Custom")
 _EXAMPLE = "CUSTOM_OPERATOR(int32, b != 0 ? b : a)"
 _WORDS = ("uint32", "uint64")
 
+
+def _with_operators(file: str, types: tuple[tuple[str, ...], ...]) -> Entry:
+    """A custom operator is compiled when it is met, so two examples stand for it here."""
+    custom = [(*some, "Custom") for some in types if some[0] in ("float64", "int64")]
+    return entry(file, [*((*some, "Builtin") for some in types), *custom], example=_EXAMPLE)
+
+
 KERNELS = {
-    "reduce_segments": entry("segments/reduce.cu", REDUCTION_TYPES, _OPERATORS, example=_EXAMPLE),
-    "scan_segments": entry("segments/scan.cu", SCAN_TYPES, _OPERATORS, example=_EXAMPLE),
+    "reduce_segments": _with_operators("segments/reduce.cu", REDUCTION_TYPES),
+    "scan_segments": _with_operators("segments/scan.cu", SCAN_TYPES),
     "sort_tiny": entry("segments/sort.cu", _WORDS),
     "sort_shared": entry("segments/sort.cu", _WORDS, (WARP, THREADS)),
 }

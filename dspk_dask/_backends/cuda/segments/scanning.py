@@ -31,8 +31,12 @@ def scan_segments(
         return
     results = cupy.zeros(target.shape, accumulator)
     _scan(x, offsets, monoid, seeds, exclusive, results)
-    is_written = _inside(out_begins, out_begins + ends - begins, out.shape[-1])
-    cupy.copyto(target, results.astype(monoid.dtype, copy=False), where=is_written[:, None])
+    results = results.astype(monoid.dtype, copy=False)
+    if (ends - begins).sum() == out.shape[-1]:
+        target[...] = results
+    else:
+        is_written = _inside(out_begins, out_begins + ends - begins, out.shape[-1])
+        cupy.copyto(target, results, where=is_written[:, None])
 
 
 def _inside(begins: np.ndarray, ends: np.ndarray, length: int) -> Block:
