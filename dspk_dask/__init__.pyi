@@ -1,4 +1,5 @@
-from . import kilosort, plot
+from . import kilosort as kilosort
+from . import plot as plot
 from ._errors import DataWarning, DeviceError, RecordingError
 from .cluster import KMeans
 from .decomposition import PCA

@@ -1,6 +1,7 @@
 """Sizes that are refused before anything is allocated."""
 
 import math
+from functools import cache
 
 import numpy as np
 import psutil
@@ -20,9 +21,14 @@ def require_few_channels(shape: tuple[int, ...]) -> None:
 
 
 def require_fits_memory(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    needed, total = math.prod(shape) * dtype.itemsize, psutil.virtual_memory().total
+    needed, total = math.prod(shape) * dtype.itemsize, _memory_bytes()
     if needed > total:
         raise MemoryError(
             f"the result has shape {shape} and needs {needed / 1e9:,.1f} GB, but this machine has "
             f"{total / 1e9:,.1f} GB. Pass a chunked Dask array, and the result stays lazy"
         )
+
+
+@cache
+def _memory_bytes() -> int:
+    return psutil.virtual_memory().total

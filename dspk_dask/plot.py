@@ -89,7 +89,7 @@ def templates(templates: Signal, *, ax: Axes | None = None) -> Axes:
         ax.add_collection(LineCollection(lines, colors=[colour], linewidths=0.9))
     ax.autoscale()
     ax.set_xticks(range(0, n_labels, -(-n_labels // _MOST_TICKS) or 1))
-    ax.yaxis.get_major_locator().set_params(integer=True)
+    ax.locator_params(axis="y", integer=True)
     ax.set(xlabel="label", ylabel="site")
     return ax
 

@@ -36,6 +36,8 @@ white = dk.whiten(clean, neighbors=32 if "x" in rec.coords else None)
 
 region = white.isel(channel=slice(0, 32))  # Cluster a long probe region by region.
 peaks = dk.detect_peaks(region, threshold=6)
+if peaks.sizes["peak"] < max(10, options.clusters):
+    raise SystemExit(f"Only {peaks.sizes['peak']} spikes: too few to cluster")
 clips = dk.snippets(region, peaks)
 scores = dk.PCA(10).fit_transform(clips.stack(feature=("site", "lag"))).persist()
 labels = dk.KMeans(options.clusters, random_state=0).fit_predict(scores)

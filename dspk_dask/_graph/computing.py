@@ -17,7 +17,7 @@ def compute(*collections: Any, label: str) -> tuple[Any, ...]:
     lazy = [item for item in collections if dask.is_dask_collection(item)]
     if not lazy:
         return dask.compute(*collections)
-    client = getattr(get_scheduler(collections=lazy), "__self__", None)
+    client: Any = getattr(get_scheduler(collections=lazy), "__self__", None)
     with progress_bar(label) if is_watched() else nullcontext() as report:
         if hasattr(client, "gather"):
             from dspk_dask._graph.on_cluster import compute_on_cluster  # Slow to import.

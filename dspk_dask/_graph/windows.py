@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,13 +92,13 @@ class WindowGraph:
         self._tasks[key] = Task(key, function, samples, DataNode(None, window.argument))
 
     def array(self, chunks: tuple[tuple[int, ...], ...], meta: Block) -> da.Array:
-        needs = [self._x] if self._source is None else []
-        tasks: Mapping[Any, Any] = self._tasks
-        graph = HighLevelGraph.from_collections(self._name, tasks, dependencies=needs)
+        needs: list[Any] = [self._x] if self._source is None else []
+        graph = HighLevelGraph.from_collections(self._name, self._tasks, dependencies=needs)
         return da.Array(graph, self._name, chunks, meta=meta)
 
     def _pieces(self, leading: tuple[int, ...], start: int, stop: int) -> list[Any]:
-        bounds, pieces = self._bounds, []
+        bounds = self._bounds
+        pieces: list[Any] = []
         first = min(bisect.bisect_right(bounds, start), len(bounds) - 1) - 1
         for i in range(first, max(bisect.bisect_left(bounds, stop), first + 1)):
             size = bounds[i + 1] - bounds[i]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dspk_dask._errors import listed
 from dspk_dask._labels.signals import Labels
 
 
@@ -14,10 +15,14 @@ def to_microvolts(labels: Labels, n_channels: int) -> tuple[np.ndarray, np.ndarr
             "open_recording, or use assign_coords(gain=...)"
         )
     offset = labels.of_channels("offset", n_channels)
-    return (
-        np.ones(n_channels) if gain is None else gain.astype(np.float64),
-        np.zeros(n_channels) if offset is None else offset.astype(np.float64),
-    )
+    gain = np.ones(n_channels) if gain is None else gain.astype(np.float64)
+    offset = np.zeros(n_channels) if offset is None else offset.astype(np.float64)
+    if (unknown := ~np.isfinite(gain + offset)).any():
+        raise ValueError(
+            f"channel {listed(labels.channel_names(n_channels)[unknown])} has no finite gain and "
+            "offset, so its microvolts are unknown: drop it, or give it a gain"
+        )
+    return gain, offset
 
 
 def in_microvolts(labels: Labels) -> Labels:

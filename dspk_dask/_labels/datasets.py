@@ -10,11 +10,13 @@ import xarray as xr
 P = ParamSpec("P")
 
 
-def over_datasets(function: Callable[P, Any], dim: str = "time") -> Callable[P, Any]:
+def over_datasets(
+    function: Callable[P, Any], dim: str = "time", *, apart: bool = False
+) -> Callable[P, Any]:
     """Let the first argument be a Dataset, and apply `function` to each variable that has `dim`.
 
     Other variables pass through. A later argument that maps those variables' names to values is
-    taken apart alike. Results that are not arrays come back in a dict.
+    taken apart alike. Results that are not arrays, or are to be kept `apart`, come back in a dict.
     """
     first = next(iter(inspect.signature(function).parameters))
     call: Callable[..., Any] = function
@@ -38,10 +40,13 @@ def over_datasets(function: Callable[P, Any], dim: str = "time") -> Callable[P, 
                 f"no variable of the Dataset has a {dim!r} dimension (it has "
                 f"{list(dataset.dims)}): rename one, or pass a single variable"
             )
-        if not all(isinstance(result, xr.DataArray) for result in results.values()):
+        if apart or not all(isinstance(result, xr.DataArray) for result in results.values()):
             return results
         kept = dataset.drop_dims(dim).data_vars
         attrs = {key: value for key, value in dataset.attrs.items() if key != "units"}
+        rates = {result.attrs.get("sample_rate") for result in results.values()}
+        if attrs.pop("sample_rate", None) is not None and len(rates) == 1 and None not in rates:
+            attrs["sample_rate"] = rates.pop()
         return xr.Dataset({**_with_agreeing_coords(kept, results), **results}, attrs=attrs)
 
     return mapped

@@ -11,17 +11,24 @@ from dspk_dask._labels.signals import Labels
 _NO_LONGER_TRUE = ("gain", "offset")
 
 
-def in_mixing_order(matrix: Any) -> Any:
-    """A labelled matrix as `(output, input)`, where its dimensions' names tell."""
-    if isinstance(matrix, xr.DataArray) and matrix.ndim == 2:
-        first, second = matrix.dims
-        if first == f"{second}_2" or (first == "channel" and second != "channel_2"):
-            return matrix.T
+def in_mixing_order(matrix: Any, labels: Labels) -> Any:
+    """A labelled matrix as `(..., output, input)`, where its dimensions' names tell."""
+    if not isinstance(matrix, xr.DataArray) or matrix.ndim < 2:
+        return matrix
+    batches = [dim for dim in labels.dims[:-2] if dim in matrix.dims]
+    *_, first, second = (matrix := matrix.transpose(*batches, ...)).dims
+    for dim in batches:
+        labels.require_same_index(dim, matrix.xindexes.get(dim), "matrix and x")
+    channel = labels.dims[-2] if labels.dims else None
+    if first == f"{second}_2" or (first == channel and second != f"{first}_2"):
+        return matrix.transpose(..., second, first)
     return matrix
 
 
 def mixed_labels(labels: Labels, matrix: Any, shape: tuple[int, ...]) -> Labels:
     """A plain square matrix keeps the channels; a labelled one brings its own."""
+    if isinstance(matrix, xr.DataArray):
+        matrix = matrix.isel(dict.fromkeys(matrix.dims[:-2], 0), drop=True)
     labels.require_channel_names(matrix, 1, "matrix")
     attrs = matrix.attrs if isinstance(matrix, xr.DataArray) else {}
     if (wanted := attrs.get("input_units")) and labels.units not in (None, wanted):
@@ -42,10 +49,12 @@ def mixed_labels(labels: Labels, matrix: Any, shape: tuple[int, ...]) -> Labels:
 
     outputs = matrix.isel({matrix.dims[1]: 0}, drop=True)
     scalars = [name for name, coordinate in outputs.coords.items() if not coordinate.dims]
-    outputs = outputs.drop_vars([*_NO_LONGER_TRUE, *stale, *scalars], errors="ignore")
+    outputs = outputs.drop_vars([*_NO_LONGER_TRUE, "sample_shift", *scalars], errors="ignore")
     if not outputs.coords and outputs.dims == (channel,) and shape[0] == shape[1]:
         return labels.without(*stale)
     labels, (output,) = labels.without_dim(channel), outputs.dims
+    if shifts is not None and not stale:
+        outputs = outputs.assign_coords(sample_shift=(output, np.full(shape[0], shifts[0])))
     return replace(
         labels,
         dims=(*labels.dims[:-2], output, labels.dims[-1]),

@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from dspk_dask._labels.time_index import sample_rate_of
+from dspk_dask._labels.time_index import TimeIndex, sample_rate_of
 from dspk_dask._types import Array, Signal
+
+_CHANNEL_DIMS = ("channel", "component")
 
 
 def unlabelled(value: Any) -> Any:
@@ -18,8 +20,8 @@ def unlabelled(value: Any) -> Any:
 def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
     """The samples as `(..., channel, time)`, and what is needed to label a result.
 
-    A signal with one dimension is a single channel. Dimensions that are not called `channel` and
-    `along` are known by their place.
+    A signal with one dimension, or with one channel selected, is a single channel. Dimensions that
+    are not called `channel`, `component` or `along` are known by their place.
     """
     data = unlabelled(x)
     if not hasattr(data, "ndim") or not hasattr(data, "dtype"):
@@ -29,11 +31,14 @@ def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
     if not isinstance(x, xr.DataArray):
         return (data[None] if data.ndim == 1 else data), Labels(single=data.ndim == 1)
 
-    others = [dim for dim in x.dims if dim not in ("channel", along)]
+    channel: Hashable = next((dim for dim in _CHANNEL_DIMS if dim in x.dims), None)
+    others = [dim for dim in x.dims if dim not in (channel, along)]
     if along not in x.dims and not others:
         raise ValueError(f"x has dimensions {x.dims}, and no {along!r} to work along")
     time = along if along in x.dims else others.pop()
-    channel = "channel" if "channel" in x.dims else others.pop() if others else None
+    is_one_selected = any(dim in x.coords and not x[dim].dims for dim in _CHANNEL_DIMS)
+    if channel is None and others and not is_one_selected:
+        channel = others.pop()
     dims = (*others, channel, time)
     order = [x.dims.index(dim) for dim in dims if dim is not None]
     if order != sorted(order):
@@ -53,7 +58,13 @@ def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
     except ValueError as uneven:
         labels.attrs.pop("sample_rate", None)
         labels = replace(labels, why_no_rate=str(uneven))
-    return (data[None] if channel is None else data), labels
+    return (data[..., None, :] if channel is None else data), labels
+
+
+def _first_difference(a: np.ndarray, b: np.ndarray) -> int | None:
+    a, b = a.astype(object), b.astype(object)
+    differs = (a != b) & ((a == a) | (b == b))  # NaN is the same as NaN.
+    return int(np.argmax(differs)) if differs.any() else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,12 @@ class Labels:
     @property
     def units(self) -> str | None:
         return self.attrs.get("units")
+
+    @property
+    def time_step(self) -> int:
+        """How many of the recording's samples lie between two of this signal's."""
+        index = self.indexes.get(self.dims[-1]) if self.dims else None
+        return index.samples.step if isinstance(index, TimeIndex) else 1
 
     def of_channels(self, name: Hashable, n_channels: int) -> np.ndarray | None:
         """A coordinate's value for each channel, if there is such a coordinate."""
@@ -95,14 +112,29 @@ class Labels:
             return
         for ours, theirs in ((self.dims[-2], other.dims[-2]), ("gain",) * 2, ("offset",) * 2):
             a, b = self.of_channels(ours, n_channels), other.of_channels(theirs, n_channels)
-            if a is not None and b is not None and not np.array_equal(a, b):
-                at = int(np.argmax(a.astype(object) != b.astype(object)))
+            if a is not None and b is not None and (at := _first_difference(a, b)) is not None:
                 raise ValueError(
                     f"{subject} differ in {ours!r} at position {at}: {a[at]} and {b[at]}. They "
                     "must have the same channels, in the same order and calibration"
                 )
+        if self.dims[:-2] and other.dims[:-2]:
+            self._require_same_batches(other, subject)
         if self.units and other.units and self.units != other.units:
             raise ValueError(f"{subject} differ in units: {self.units} and {other.units}")
+
+    def _require_same_batches(self, other: "Labels", subject: str) -> None:
+        if self.dims[:-2] != other.dims[:-2]:
+            raise ValueError(f"{subject} have batches {self.dims[:-2]} and {other.dims[:-2]}")
+        for dim in self.dims[:-2]:
+            self.require_same_index(dim, other.indexes.get(dim), subject)
+
+    def require_same_index(self, dim: Hashable, theirs: xr.Index | None, subject: str) -> None:
+        ours = self.indexes.get(dim)
+        if ours is not None and type(theirs) is type(ours) and not ours.equals(theirs):
+            raise ValueError(
+                f"{subject} differ in their {dim!r} coordinate: select the same ones, in the same "
+                "order, or drop the coordinate to match them by position"
+            )
 
     def require_channel_names(self, operand: Any, axis: int, name: str) -> None:
         """Refuse a labelled operand whose `axis` has other channels, or another order."""
@@ -112,8 +144,7 @@ class Labels:
         ours = self.of_channels(self.dims[-2], operand.shape[axis])
         if ours is not None and dim in operand.coords:
             theirs = operand[dim].to_numpy()
-            if (differs := ours.astype(object) != theirs.astype(object)).any():
-                at = int(np.argmax(differs))
+            if (at := _first_difference(ours, theirs)) is not None:
                 raise ValueError(
                     f"{name} has channel {theirs[at]} at position {at}, where x has {ours[at]}: "
                     "select the same channels, in the same order"
@@ -145,7 +176,7 @@ class Labels:
 
     def with_attrs(self, **changes: Any) -> Self:
         """Set attributes; `None` removes one."""
-        merged = {**self.attrs, **changes}.items()
+        merged = dict([*self.attrs.items(), *changes.items()]).items()
         attrs = {key: value for key, value in merged if value is not None or key not in changes}
         return replace(self, attrs=attrs)
 
@@ -158,7 +189,7 @@ class Labels:
     def signal(self, data: Array) -> Signal:
         """Label `(..., channel, time)` data, in the input's order of dimensions."""
         if self.single:
-            data = data[0]
+            data = data[..., 0, :]
         dims = [dim for dim in self.dims if dim is not None]
         if dims != list(self.given_order):
             data = data.transpose([dims.index(dim) for dim in self.given_order])
@@ -167,7 +198,7 @@ class Labels:
     def per_channel(self, data: Array) -> Signal:
         """Label `(..., channel)` data."""
         if self.single:
-            return self.without_time().wrap(data[0], ())
+            return self.without_time().wrap(data[..., 0][()], self.dims[:-2])
         return self.without_time().wrap(data, self.dims[:-1])
 
     def per_channel_array(self, data: np.ndarray) -> xr.DataArray:
@@ -181,7 +212,7 @@ class Labels:
         """Label `(..., channel, channel)` data. The second's coordinates take the suffix `_2`."""
         labels = self.without_time()
         if self.single or not self.dims:
-            return labels.wrap(data[0, 0] if self.single else data, ())
+            return labels.wrap(data[..., 0, 0][()] if self.single else data, self.dims[:-2])
         channel = self.dims[-2]
         second = {channel: f"{channel}_2"}
         names = {

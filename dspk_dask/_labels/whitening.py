@@ -22,7 +22,9 @@ def unwrap_covariance(cov: Signal) -> tuple[Array, Labels]:
             if labels.dims:
                 labels.require_channel_names(cov, cov.dims.index(labels.dims[-1]), "cov")
             return data, labels
-    raise ValueError(f"cov has shape {shape}; it must be square: pass the result of covariance")
+    raise ValueError(
+        f"cov has shape {shape}; it must be square, like the covariance of a 2-D signal"
+    )
 
 
 def whitening_labels(
@@ -30,7 +32,7 @@ def whitening_labels(
 ) -> Signal:
     """The attributes say which units the matrix takes, so that `mix_channels` can check."""
     attrs: dict[Any, Any] = {"output_units": "1"} | ({"input_units": units} if units else {})
-    labels = replace(labels.without_time().without("gain", "offset"), attrs=attrs)
+    labels = replace(labels.without_time().without("gain", "offset", "sample_shift"), attrs=attrs)
     if not components:
         return labels.channel_pairs(matrices)
     if not labels.dims:

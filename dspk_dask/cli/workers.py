@@ -46,7 +46,7 @@ def why_no_gpu() -> str:
 def workers(device: str, scheduler: str | None) -> Iterator[Pool]:
     """`"auto"` takes the GPU if every worker has one."""
     with client_for(device, scheduler) as client:
-        faults = {}
+        faults: dict[str, str] = {}
         if device != "cpu":
             faults = {"": why_no_gpu()} if client is None else client.run(why_no_gpu)
         for worker, fault in faults.items():

@@ -29,11 +29,14 @@ def phase_shift(x: Signal, shifts: Any = None) -> Signal:
     known = labels.of_channels("sample_shift", n_channels)
     if shifts is None and known is None:
         raise ValueError("x has no 'sample_shift' coordinate: pass shifts=, one for each channel")
-    shifts = per_channel(known if shifts is None else shifts, "shifts", labels, n_channels)
+    # The coordinate counts the recording's own samples, which a strided slice leaves as they are.
+    step = labels.time_step
+    default = None if known is None else known / step
+    shifts = per_channel(default if shifts is None else shifts, "shifts", labels, n_channels)
     if shifts.dtype.kind not in "iuf" or not (np.abs(shifts) <= _LARGEST_SHIFT).all():
         raise ValueError(f"shifts must be numbers of samples within ±{_LARGEST_SHIFT}: {shifts}")
-    if known is not None:
-        labels = labels.with_channel_values("sample_shift", known - shifts)
+    if default is not None:
+        labels = labels.with_channel_values("sample_shift", (default - shifts) * step + 0.0)
     stage = _Delay.of(shifts.astype(np.float64))
     return labels.signal(_graph.map_stage(stage, data, signal_dtype(data.dtype)))
 

@@ -52,7 +52,10 @@ def notch(
 
 @over_datasets
 def sosfiltfilt(x: Signal, sos: Any) -> Signal:
-    """Any stable second-order sections, `(section, 6)` as in SciPy, forwards and backwards."""
+    """Any stable second-order sections, `(section, 6)` as in SciPy, forwards and backwards.
+
+    In all the filters, a NaN spoils its own channel within the blocks that reach it.
+    """
     data, labels, _ = checked_signal(x)
     return _filtered(data, labels, small_operand(sos))
 

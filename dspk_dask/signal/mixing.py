@@ -10,7 +10,7 @@ from dspk_dask._backends.signal import Affine, Panels, primitives_for
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.mixing import in_mixing_order, mixed_labels
 from dspk_dask._types import Array, Block, Signal, require_real, signal_dtype
-from dspk_dask.signal.arguments import checked_signal, small_operand
+from dspk_dask.signal.arguments import checked_signal, each_signal, small_operand
 
 
 @over_datasets
@@ -18,32 +18,35 @@ def mix_channels(x: Signal, matrix: Any) -> Signal:
     """`matrix @ x`, for an `(output, channel)` matrix, which may be one of SciPy's sparse ones.
 
     Zero weights are skipped: they cost nothing, and do not pass on a NaN. A labelled matrix must
-    have the signal's channels, and names the outputs.
+    have the signal's channels, and names the outputs. Each signal of a batch may have its own.
     """
     data, labels, n_channels = checked_signal(x)
-    weights, labels = checked_matrix(matrix, "matrix", labels, n_channels)
-    return labels.signal(mixed(data, weights, np.zeros(n_channels)))
+    weights, labels = checked_matrix(matrix, "matrix", labels, n_channels, data.shape[:-2])
+    return labels.signal(mixed(data, weights, np.zeros(weights.shape[:-2] + weights.shape[-1:])))
 
 
 def checked_matrix(
-    matrix: Any, name: str, labels: Labels, n_channels: int
+    matrix: Any, name: str, labels: Labels, n_channels: int, batches: tuple[int, ...] = ()
 ) -> tuple[np.ndarray, Labels]:
     """The weights on the host, and the labels of the mixed signal."""
-    matrix = in_mixing_order(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    matrix = in_mixing_order(matrix.toarray() if hasattr(matrix, "toarray") else matrix, labels)
     weights = small_operand(matrix)
     require_real(weights.dtype, name)
-    if weights.ndim != 2 or weights.shape[1] != n_channels or not len(weights):
+    fits = weights.ndim >= 2 and weights.shape[:-2] in ((), batches)
+    if not fits or weights.shape[-1] != n_channels or not weights.size:
         raise ValueError(
             f"{name} has shape {weights.shape}; it needs a row for each output and a column for "
             f"each of the {n_channels} channels"
         )
     if not np.isfinite(weights).all():
         raise ValueError(f"{name} holds NaN or infinity")
-    return weights, mixed_labels(labels, matrix, weights.shape)
+    return weights, mixed_labels(labels, matrix, weights.shape[-2:])
 
 
 def mixed(x: Array, matrix: np.ndarray, mean: np.ndarray) -> Array:
-    """`matrix @ (x − mean)`."""
+    """`matrix @ (x − mean)`, with one matrix and mean for all signals of a batch, or for each."""
+    if matrix.ndim > 2:
+        return each_signal(mixed, x, matrix, mean)
     dtype = signal_dtype(x.dtype)
     stage = _Mix(Panels.of(matrix.astype(dtype)), Affine.shift(-mean))
     return _graph.map_stage(stage, x, dtype, n_channels=len(matrix))

@@ -17,7 +17,7 @@ from dspk_dask.signal.arguments import checked_signal, small_operand
 from dspk_dask.signal.sites import Sites
 
 
-@over_datasets
+@partial(over_datasets, apart=True)
 def snippets(
     x: Signal,
     peaks: Any,
@@ -29,7 +29,8 @@ def snippets(
 ) -> Signal:
     """Samples `-before` to `after - 1` around each peak, as `(peak, site, lag)` floats.
 
-    Only stretches that hold peaks are read, each once. Beyond the ends there are zeros.
+    Only stretches that hold peaks are read, each once. Beyond the ends there are zeros. A
+    Dataset gives a dict.
 
     Parameters
     ----------
@@ -130,8 +131,13 @@ def _labelled(
     for name, variable in labels.variables.items():
         if not variable.dims:
             coords[name] = variable
-        elif whole and variable.dims == labels.dims[-2:-1] and variable.dtype != object:
+        elif whole and variable.dims == labels.dims[-2:-1] and not _holds_tuples(variable):
             coords[name] = ("site", variable.to_numpy())
     variable = xr.Variable(("peak", "site", "lag"), clips)
     coords["channel_index"] = index
     return xr.DataArray(variable, coords, name=labels.name, attrs=dict(labels.attrs))
+
+
+def _holds_tuples(variable: xr.Variable) -> bool:
+    """A MultiIndex comes along as its levels."""
+    return isinstance(variable.to_numpy().flat[0], tuple)

@@ -37,7 +37,7 @@ def covariance(
         Give µV², from the `gain` coordinate.
     """
     data, labels = checked_signal(x)
-    ddof, mask = matrices.checked_ddof(ddof), checked_mask(where, data)
+    ddof, mask = matrices.checked_ddof(ddof), checked_mask(where, data, labels)
     require_samples(data.shape[-1], ddof)
     gain = to_microvolts(labels, data.shape[-2])[0] if calibrated else None
     finish = partial(matrices.covariance_of, ddof=ddof, gain=gain)
@@ -49,7 +49,7 @@ def covariance(
 def correlation(x: Signal, *, where: Any = None) -> Signal:
     """The `covariance` normalised to a unit diagonal. A constant channel's entries are NaN."""
     data, labels = checked_signal(x)
-    mask = checked_mask(where, data)
+    mask = checked_mask(where, data, labels)
     require_samples(data.shape[-1])
     labels = matrices.correlation_labels(labels, accuracy_of(data.dtype))
     return labels.channel_pairs(

@@ -97,7 +97,7 @@ def moments(x: Signal, *, where: Any = None) -> Any:
     but asking them for a mean or a matrix is an error.
     """
     data, labels = checked_signal(x)
-    batch = compute_states(data, checked_mask(where, data))
+    batch = compute_states(data, checked_mask(where, data, labels))
     if not batch.states:
         raise ValueError(f"x holds no signals: its shape is {data.shape}")
     return Moments(batch, data.shape[-2], labels.without_time(), accuracy_of(data.dtype))

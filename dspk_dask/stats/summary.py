@@ -43,7 +43,7 @@ def checked_signal(x: Signal) -> tuple[Array, Labels]:
     return data, labels
 
 
-def checked_mask(where: Any, x: Array) -> Array | None:
+def checked_mask(where: Any, x: Array, labels: Labels) -> Array | None:
     if where is None:
         return None
     mask = _graph.as_array(unlabelled(where), "where")
@@ -53,6 +53,9 @@ def checked_mask(where: Any, x: Array) -> Array | None:
         raise ValueError(
             f"where has shape {mask.shape}; it needs one value for each of {x.shape[-1]} samples"
         )
+    if labels.dims:
+        theirs = getattr(where, "xindexes", {}).get(labels.dims[-1])
+        labels.require_same_index(labels.dims[-1], theirs, "where and x")
     return mask
 
 

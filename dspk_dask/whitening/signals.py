@@ -7,7 +7,7 @@ from dspk_dask._labels import over_datasets
 from dspk_dask._labels.mixing import mixed_labels
 from dspk_dask._labels.whitening import components
 from dspk_dask._types import Signal
-from dspk_dask.signal.arguments import checked_signal, each_signal
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.signal.mixing import mixed
 from dspk_dask.whitening.matrix import Recipe
 
@@ -39,7 +39,4 @@ def whiten(
     matrix = recipe.matrices(covariance, accuracy)
     outputs = components(n_channels) if recipe.method == "pca" else None
     labels = mixed_labels(labels, outputs, (n_channels, n_channels)).with_attrs(units="1")
-    is_shared = matrix.ndim == 2
-    return labels.signal(
-        mixed(data, matrix, mean) if is_shared else each_signal(mixed, data, matrix, mean)
-    )
+    return labels.signal(mixed(data, matrix, mean))

@@ -89,7 +89,7 @@ def _centred_splits(
         across, along = element_strides(split)
         sums, squares = np.zeros((2, n_channels))
         out = buffer[: split.size]
-        arguments = (
+        arguments: Any = (
             n_channels,
             count,
             remaining_shift.astype(dtype),

@@ -23,7 +23,8 @@ def reordering_kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function)
+    options: Any = {"forceinline": True, "error_model": "numpy", "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def element_strides(array: np.ndarray) -> tuple[int, ...]:

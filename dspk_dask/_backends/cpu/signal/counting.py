@@ -13,7 +13,7 @@ _INTERPOLATED_GUESSES = 6
 
 def medians(rows: np.ndarray) -> np.ndarray:
     out = np.empty(len(rows))
-    _medians(np.require(rows, requirements="CAW"), out)
+    _medians(np.require(rows, requirements=["C", "A", "W"]), out)
     return out
 
 

@@ -11,10 +11,11 @@ from numba.extending import models, register_model
 
 
 def _native_bytes() -> int:
-    features = numba.config.CPU_FEATURES
+    config: Any = numba.config
+    features = config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return 64 if "+avx512bw" in features.split(",") and numba.config.ENABLE_AVX else 32
+    return 64 if "+avx512bw" in features.split(",") and config.ENABLE_AVX else 32
 
 
 NATIVE_BYTES = _native_bytes()

@@ -1,0 +1,78 @@
+"""The package as it is installed, away from the checkout."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+COVARIANCE = """
+import numpy as np, dspk_dask as dk
+print(dk.__file__, dk.covariance(np.array([[1.0, 5.0]])).item())
+"""
+
+
+def build(source, kind, folder):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", kind, "-d", folder],
+        cwd=source,
+        check=True,
+    )
+    return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A wheel, built from the source distribution and unpacked."""
+    folder = tmp_path_factory.mktemp("packages")
+    with tarfile.open(build(ROOT, "sdist", folder)) as archive:
+        archive.extractall(folder / "source", filter="data")
+    with zipfile.ZipFile(build(next((folder / "source").iterdir()), "wheel", folder)) as wheel:
+        wheel.extractall(folder / "site")
+    return folder / "site"
+
+
+def start(site, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment = inherited | {"PYTHONPATH": str(site)} | environment
+    line = [sys.executable, "-c", COVARIANCE]
+    return subprocess.Popen(
+        line, cwd=site.parent, env=environment, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_the_wheel_holds_the_kernels_and_the_types(site):
+    def names(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*.cu*")}
+
+    assert names(site / "dspk_dask" / "kernels") == names(ROOT / "kernels") != set()
+    assert {"py.typed", "__init__.pyi"} <= {path.name for path in (site / "dspk_dask").iterdir()}
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"dspk_dask"}
+
+
+def test_two_processes_compile_at_once_and_the_next_does_not(site, tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    for process in [start(site, **cache), start(site, **cache)]:
+        assert process.communicate()[0].endswith(f"{site / 'dspk_dask' / '__init__.py'} 4.0\n")
+    log = start(site, **cache).communicate()[0]
+    assert ("data loaded" in log, "data saved" in log, log.endswith(" 4.0\n")) == (
+        True,
+        False,
+        True,
+    )
+
+
+def test_nothing_needs_to_be_writable(site, tmp_path):
+    """Root may write anywhere, so a file stands where each cache folder would go."""
+    for package in site.rglob("__init__.py"):
+        blocked = package.with_name("__pycache__")
+        if blocked.is_dir():
+            blocked.rename(package.with_name("old-cache"))
+        blocked.touch()
+    (tmp_path / "home").touch()
+    home = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home")}
+    assert start(site, **home).communicate()[0].endswith(" 4.0\n")
