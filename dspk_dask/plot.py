@@ -21,7 +21,7 @@ def covariance(cov: Signal, *, ax: Axes | None = None) -> Axes:
     """Any channel × channel matrix, in colours that are white at zero."""
     if len(shape := np.shape(cov)) != 2 or np.prod(shape, dtype=float) > 16 * _MOST_VALUES:
         raise ValueError(f"cov has shape {shape}; pass one matrix, as covariance gives")
-    ax, values = _axes(ax), small_operand(cov)
+    ax, values = _axes(ax), small_operand(cov).astype(np.float64)
     limit = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
     image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
     units = getattr(cov, "attrs", {}).get("units")
@@ -99,7 +99,9 @@ def colours_of(labels: np.ndarray) -> np.ndarray:
     from matplotlib import colormaps
 
     paired = colormaps["tab20"](np.arange(20))
-    return np.where(labels[:, None] < 0, 0.8, np.r_[paired[::2], paired[1::2]][labels % 20])
+    return np.where(
+        labels[:, None] < 0, 0.8, np.r_[paired[::2], paired[1::2]][labels.astype(int) % 20]
+    )
 
 
 def _axes(ax: Axes | None) -> Axes:

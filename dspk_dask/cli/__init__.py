@@ -15,6 +15,8 @@ _INTERRUPTED = 130
 
 # The library's messages name its arguments; here they name the flags.
 _AS_FLAGS = {
+    r", or use assign_coords.*": "",
+    r"\b(low|high)=(?=\d)": r"--band's \1 edge of ",
     r"\boverwrite=True": "--overwrite",
     r"""\b(device|format)=["'](\w+)["']""": r"--\1 \2",
     r"\b(stream|segment|probe|gain|dtype)=(?= |[.,]|$)( to open_recording)?": r"--\1",

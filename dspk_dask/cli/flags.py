@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def _writing(metavar: str) -> Callable[[Any], Any]:
 
 def _absolute(path: str) -> Path:
     """Workers have other working folders."""
-    return Path(path).expanduser().absolute()
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path raises for unknown users)
 
 
 def _reader(paths: tuple[str, ...], **flags: Any) -> dict[str, Any]:
@@ -105,7 +106,9 @@ def covariance(
 @_writing("OUT.zarr|OUT.bin")
 @option("--band", nargs=2, type=float, default=(300, 6000), metavar="LOW HIGH", help="In Hz.")
 @option("--reference", type=click.Choice(["median", "mean", "none"]), default="median")
-@option("--neighbors", type=_COUNT, default=32, help="Without positions, whitening is global.")
+@option(
+    "--neighbors", type=_COUNT, help="Whiten locally.  [default: 32, or global without positions]"
+)
 @option("--out-dtype", default="float32", help="The type to store.")
 @option("--scale", type=float, help="Store value × scale.  [default: 200 for integers]")
 @option("--kilosort", is_flag=True, help="Use Kilosort4's recipe, and write its matrices too.")

@@ -12,6 +12,10 @@ def require_writable(path: Path, overwrite: bool) -> None:
     """Checked before the work, which may take hours."""
     if os.path.lexists(path) and not overwrite:
         raise FileExistsError(f"{path} exists. Choose another path, or pass --overwrite")
+    if path.is_dir() and path.suffix.lower() != ".zarr":
+        raise IsADirectoryError(f"{path} is a folder")
+    if path.parent.is_file():
+        raise NotADirectoryError(f"{path.parent} is a file, so it cannot hold {path.name}")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"cannot write in {path.parent}")
@@ -31,7 +35,11 @@ def write_npy(path: Path, values: np.ndarray) -> None:
 def extent(rec: xr.DataArray) -> str:
     n_channels, n_samples = rec.shape
     rate = rec.attrs.get("sample_rate")
-    length = f"{n_samples:,} samples" if rate is None else f"{n_samples / rate:,.1f} s"
+    length = (
+        f"{n_samples:,} samples"
+        if rate is None or n_samples < rate / 10
+        else f"{n_samples / rate:,.1f} s"
+    )
     return f"{n_channels} channels × {length}"
 
 

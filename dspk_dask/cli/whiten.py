@@ -14,6 +14,7 @@ from dspk_dask.cli.workers import Pool
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.saving.inputs import require_not_input
 
+_NEIGHBORS = 32
 _INTEGER_SCALE = 200
 _KILOSORT_FILES = ("whitening_mat.npy", "whitening_mat_inv.npy")
 _INVERSE_RIDGE = 1e-5
@@ -25,7 +26,7 @@ class Whitening(NamedTuple):
     overwrite: bool
     band: tuple[float, float]
     reference: str
-    neighbors: int
+    neighbors: int | None
     out_dtype: str
     scale: float | None
     kilosort: bool
@@ -34,7 +35,10 @@ class Whitening(NamedTuple):
 def write_whitened(pool: Pool, reader: dict[str, Any], how: Whitening) -> str:
     if how.output.suffix.lower() not in (".zarr", ".bin"):
         raise ValueError(f"the output {how.output.name} must end in .zarr or .bin")
-    is_integer = sample_type(how.out_dtype).kind != "f"
+    try:
+        is_integer = sample_type(how.out_dtype).kind != "f"
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"--out-{error}") from None
     if how.scale is not None or is_integer:
         how = how._replace(
             scale=positive_number(_INTEGER_SCALE if how.scale is None else how.scale, "--scale")
@@ -57,7 +61,9 @@ def _whiten(device: Any, reader: dict[str, Any], how: Whitening) -> tuple[list[s
     start, steps, matrix = time.perf_counter(), [extent(rec)], None
     if how.kilosort:
         settings = dict(how.kilosort_settings)
-        fit = dk.kilosort.whitening_matrix(rec, whitening_range=how.neighbors, **settings)
+        fit = dk.kilosort.whitening_matrix(
+            rec, whitening_range=how.neighbors or _NEIGHBORS, **settings
+        )
         del settings["nskip"]
         white, matrix = dk.kilosort.preprocess(rec, whitening=fit, **settings), fit.to_numpy()
         steps.append("Kilosort4's preprocessing")
@@ -79,8 +85,9 @@ def _standard_chain(signal: xr.DataArray, how: Whitening, steps: list[str]) -> x
     if how.reference != "none":
         signal = dk.reference(signal, how.reference)
         steps.append(f"{how.reference} reference")
-    if "x" in signal.coords:
-        steps.append(f"whitening among {min(how.neighbors, len(signal))} neighbours")
-        return dk.whiten(signal, neighbors=how.neighbors)
+    neighbors = how.neighbors or _NEIGHBORS
+    if "x" in signal.coords or (how.neighbors is not None and neighbors < len(signal)):
+        steps.append(f"whitening among {min(neighbors, len(signal))} neighbours")
+        return dk.whiten(signal, neighbors=neighbors)
     steps.append("global whitening")
     return dk.whiten(signal)

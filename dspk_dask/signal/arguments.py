@@ -8,6 +8,7 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import on_host
 from dspk_dask._labels import Labels, unlabelled, unwrap_signal
+from dspk_dask._limits import require_few_channels
 from dspk_dask._types import Array, Signal, positive_number
 
 
@@ -18,6 +19,7 @@ def checked_signal(x: Signal) -> tuple[Array, Labels, int]:
     n_channels = _graph.known_length(data, -2, "a function of channels")
     if n_channels == 0:
         raise ValueError(f"x has no channels: its shape is {data.shape}")
+    require_few_channels(data.shape)
     return data, labels, n_channels
 
 

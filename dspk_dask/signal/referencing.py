@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dspk_dask import _graph
 from dspk_dask._backends.signal import Affine, Groups, Statistic, primitives_for
@@ -52,7 +53,7 @@ def _groups(labels: Labels, n_channels: int, by: Any, exclude: Any) -> Groups:
         if small_operand(exclude).dtype != bool:
             raise TypeError("exclude must be a boolean for each channel, not a list of channels")
         included = ~per_channel(exclude, "exclude", labels, n_channels)
-    names, group = np.unique(keys, return_inverse=True)
+    group, names = pd.factorize(np.array(keys), use_na_sentinel=False)
     groups = Groups.of(group, included)
     sizes = np.diff(groups.starts)
     if not sizes.all():

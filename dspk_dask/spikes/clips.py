@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -71,7 +72,8 @@ def snippets(
     if (np.diff(order) < 0).any():
         clips = clips[np.argsort(order)]
     clips = _graph.like_input(clips, data)
-    return _labelled(clips, labels, times, table[rows], lags, neighbors is None)
+    channels = table[rows] if neighbors else np.broadcast_to(table, (len(times), n_channels))
+    return _labelled(clips, labels, times, channels, lags, neighbors is None)
 
 
 def _column(peaks: Any, name: str, limit: int, length: int | None = None) -> np.ndarray:
@@ -126,7 +128,13 @@ def _labelled(
         return clips
     index = xr.Variable(("peak", "site"), channels)
     if _graph.is_lazy(clips):  # Stacking would otherwise repeat it for every lag, in memory.
-        index = index.chunk({"peak": clips.chunks[0]})
+        chunks = clips.chunks[:2]
+        if whole:
+            index = index.copy(
+                data=da.broadcast_to(np.arange(chunks[1][0], dtype=np.int32), index.shape, chunks)
+            )
+        else:
+            index = index.chunk({"peak": chunks[0]})
     coords: dict[Any, Any] = {"sample_index": ("peak", times), "lag": np.array(lags)}
     for name, variable in labels.variables.items():
         if not variable.dims:

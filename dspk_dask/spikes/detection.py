@@ -73,6 +73,7 @@ def detect_peaks(
     n_samples = _graph.known_length(data, -1, "detect_peaks")
     rate, threshold = checked_rate(labels, sample_rate), positive_number(threshold, "threshold")
     reach = math.floor(positive_number(exclude_ms, "exclude_ms", or_zero=True) * rate / 1000 + 1e-6)
+    reach = min(reach, n_samples)
     neighbors = _neighbors(labels, n_channels, radius, positions).astype(np.int32)
     if noise is None:
         noise = _noise(data) if n_samples else 1.0

@@ -7,6 +7,7 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import on_host
+from dspk_dask._errors import warn_about_data
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.whitening import unwrap_covariance, whitening_labels
 from dspk_dask._types import Signal, positive_integer, positive_number
@@ -46,16 +47,20 @@ class Recipe:
         # Errors in the entries add up in an eigenvalue, which also has rounding of its own.
         resolvable = 100 * max(_LARGEST_DEFAULT_RCOND if accuracy is None else accuracy, rounding)
         rcond = min(resolvable, _LARGEST_DEFAULT_RCOND) if self.rcond is None else self.rcond
-        result = np.empty(covariances.shape)
+        result, gains = np.empty(covariances.shape), roots.ResolvedGains(rcond)
         for item in np.ndindex(covariances.shape[:-2]):
             covariance = covariances[item].astype(np.float64)
             require_covariance(covariance, self.names, rounding)
-            result[item] = self._matrix(covariance, rcond)
+            result[item] = self._matrix(covariance, gains)
+        if gains.most_lost > 1:  # A mean reference or a duplicate costs one.
+            warn_about_data(
+                f"{gains.most_lost} directions that hold signal are below rcond={rcond:g} of the "
+                "strongest, and were zeroed: reference or filter first, or lower rcond"
+            )
         return result
 
-    def _matrix(self, covariance: np.ndarray, rcond: float) -> np.ndarray:
-        is_alive = living_channels(covariance, self.names, rcond, "What they lack is zeroed")
-        gains = partial(roots.resolved_gains, rcond=rcond)
+    def _matrix(self, covariance: np.ndarray, gains: roots.ResolvedGains) -> np.ndarray:
+        is_alive = living_channels(covariance, self.names, gains.rcond, "What they lack is zeroed")
         if self.table is not None:
             table = np.where(is_alive[self.table] & is_alive[:, None], self.table, NONE)
             return roots.local_zca(covariance, table, gains)

@@ -12,10 +12,20 @@ Gains = Callable[[np.ndarray], np.ndarray]
 _ELEMENTS_AT_ONCE = 2**22
 
 
-def resolved_gains(variances: np.ndarray, rcond: float) -> np.ndarray:
-    """1 / spread, and 0 for directions too weak to tell from rounding."""
-    is_resolved = variances > np.maximum(rcond * variances[..., -1:], 0)
-    return is_resolved / np.sqrt(np.where(is_resolved, variances, 1))
+class ResolvedGains:
+    """1 / spread, and 0 for directions below `rcond` times the strongest."""
+
+    def __init__(self, rcond: float) -> None:
+        self.rcond, self.most_lost = rcond, 0
+        """The most directions of one matrix that were zeroed although they are no mere rounding."""
+
+    def __call__(self, variances: np.ndarray) -> np.ndarray:
+        least = np.maximum(self.rcond * variances[..., -1:], 0)
+        is_resolved = variances > least
+        # Rounding scatters null directions to both sides of zero, or leaves them far smaller.
+        is_real = variances > np.maximum(-10 * variances[..., :1], least / 1000)
+        self.most_lost = max(self.most_lost, int((is_real & ~is_resolved).sum(axis=-1).max()))
+        return is_resolved / np.sqrt(np.where(is_resolved, variances, 1))
 
 
 def zca(covariance: np.ndarray, gains: Gains) -> np.ndarray:

@@ -83,6 +83,13 @@ def test_null_directions_stay_null():
     np.testing.assert_allclose(variances, [0] * 16 + [1] * 48, atol=1e-3)
 
 
+def test_directions_lost_beside_a_loud_hum_are_reported():
+    x = noise((64, 3000), spread=1) + np.sin(np.arange(3000, dtype=np.float32)) * 300
+    with pytest.warns(dk.DataWarning, match="63 directions that hold signal are below rcond=1e-06"):
+        dk.whiten(x)
+    assert dk.whiten(x, rcond=1e-9).std() == pytest.approx(1, abs=0.05)
+
+
 def test_exact_integers_resolve_weak_directions():
     x = noise((4, 5000), float, spread=1) + noise((1, 5000), float, spread=5000, seed=1)
     np.testing.assert_allclose(np.cov(dk.whiten(x.astype(np.int16))), np.eye(4), atol=2e-3)
