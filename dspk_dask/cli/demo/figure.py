@@ -1,5 +1,7 @@
 """The demo's one picture."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -21,7 +23,11 @@ def draw(found: Found, marks: str) -> Figure:
     plot.traces(found.raw, ax=axes[0, 0]).set_title("Raw")
     ax = plot.traces(found.white, ax=axes[1, 0], spacing=10)
     shown = (times >= float(found.white["time"][0])) & (times <= float(found.white["time"][-1]))
-    rings = {"s": 130, "facecolors": "none", "edgecolors": plot.colours_of(labels[shown])}
+    rings: dict[str, Any] = {
+        "s": 130,
+        "facecolors": "none",
+        "edgecolors": plot.colours_of(labels[shown]),
+    }
     ax.scatter(times[shown], channels[shown], linewidths=1.8, zorder=3, **rings)
     ax.set_title("Filtered, referenced and whitened, with peaks")
     plot.covariance(found.covariance, ax=axes[0, 1]).set_title("Covariance, after the reference")
