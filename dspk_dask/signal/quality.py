@@ -13,7 +13,7 @@ from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.signal.noise import level_and_noise
 
 _FEWEST_CLIPPED = 10
-_NEAREST_RAIL = 5  # in typical noise levels from the typical level
+_NEAREST_RAIL = 8  # in typical noise levels
 
 
 @over_datasets
@@ -94,7 +94,9 @@ def _reasons(x: Array, scale: np.ndarray, dead: float, noisy: float, saturated: 
     typical = np.median(noise[alive]) if alive.any() else 0.0
     typical_level = np.median(level[alive]) if alive.any() else 0.0
     with np.errstate(invalid="ignore"):
-        is_far = np.abs(ends - typical_level) * scale[:, None] > _NEAREST_RAIL * typical
+        # A channel that mostly sits at the rail has its own level there.
+        home = np.where(2 * counts >= x.shape[1], typical_level, level[:, None])
+        is_far = np.abs(ends - home) * scale[:, None] > _NEAREST_RAIL * typical
         is_clipped = is_far & (counts >= max(saturated * x.shape[1], _FEWEST_CLIPPED))
     is_constant = ends[:, 0] == ends[:, 1]
     rails = [np.iinfo(x.dtype).min or -1, np.iinfo(x.dtype).max] if x.dtype.kind in "iu" else []

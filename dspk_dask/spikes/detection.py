@@ -62,8 +62,8 @@ def detect_peaks(
         In µm, on the same shank. The default is 50, or 1.5 times the site pitch if that is more.
         Without positions, all channels are neighbours.
     noise
-        One level, or one for each channel; by default `noise_levels(x)`. Channels with zero noise
-        are skipped.
+        One level, or one for each channel; by default `noise_levels(x)`. Channels with zero noise,
+        such as those that are mostly blanked, are skipped.
     sample_rate, positions
         For a signal without labels.
     """
@@ -111,6 +111,9 @@ def _scales(noise: Any, labels: Labels, shape: tuple[int, ...]) -> np.ndarray:
             f"for each of the {shape[-1]} channels"
         )
     labels.require_channel_names(noise, -1, "noise")
+    units = getattr(noise, "attrs", {}).get("units")
+    if units and labels.units and units != labels.units:
+        raise ValueError(f"noise is in {units}, but x is in {labels.units}: measure it on x itself")
     levels = np.broadcast_to(levels, shape)
     if (unknown := np.isnan(levels).reshape(-1, shape[-1]).any(axis=0)).any():
         names = labels.channel_names(shape[-1])[unknown]

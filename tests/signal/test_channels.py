@@ -194,3 +194,9 @@ def test_bad_channels_of_plain_batches_and_unlike_gains():
     assert dk.bad_channels(x).reason.values[[1, 0], [3, 0]].tolist() == ["saturated", "dead"]
     x = x[0, 1:] * np.array([[1], [1], [1], [10]], np.int16)
     assert not dk.bad_channels(recording(x, gain=[1, 1, 1, 0.1])).any()
+
+
+def test_few_distinct_counts_about_an_offset_are_not_saturation():
+    x = np.rint(noise((64, 1000), spread=1.5, offset=np.arange(-32, 32)[:, None])).astype(np.int16)
+    x[5, :700] = 511
+    assert np.flatnonzero(dk.bad_channels(x).reason == "saturated").tolist() == [5]

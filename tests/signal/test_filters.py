@@ -129,3 +129,9 @@ def test_a_dataset_and_a_single_channel():
 def test_mistakes_are_named(call, message):
     with nothing_computes(), pytest.raises(ValueError, match=message):
         call(recording(noise((2, 100))))
+
+
+def test_a_halo_of_gigabytes_is_reported_with_a_way_out():
+    hour = da.zeros((384, 3600 * RATE), chunks=(384, 10**6), dtype=np.int16)
+    with pytest.warns(dk.DataWarning, match="each task needs about 4 GB. Low-pass"):
+        dk.bandpass(hour, 0.5, 300, sample_rate=RATE)

@@ -121,6 +121,8 @@ def test_mistakes_are_named():
     rec = recording(noise((3, 100)))
     with pytest.raises(ValueError, match="probably transposed"):
         dk.detect_peaks(da.zeros((30_000, 4)), sample_rate=RATE)
+    with pytest.raises(ValueError, match="noise is in 1, but x is in uV"):
+        dk.detect_peaks(rec.assign_attrs(units="uV"), noise=dk.noise_levels(rec))
     with pytest.raises(ValueError, match="sign must be"):
         dk.detect_peaks(rec, sign="negative")
     with pytest.raises(ValueError, match="radius needs the channels' positions"):
