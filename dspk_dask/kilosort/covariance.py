@@ -28,7 +28,8 @@ _EPSILON = 1e-6
 def second_moment(rec: Signal, *, nskip: int = 25, **settings: Any) -> Signal:
     """The mean second moment of batches `0, nskip, 2·nskip…`, never the last. Only they are read.
 
-    Batches that `artifact_threshold` zeroes still count, as in Kilosort, with a `DataWarning`.
+    Batches that `artifact_threshold` zeroes still count, as in Kilosort, with a `DataWarning`. On
+    a cluster that lands in a worker's log; `whitening_matrix` gives it to the caller.
     """
     data, labels, n_channels = checked_signal(rec)
     batches = Batches.of(data, labels, settings)
