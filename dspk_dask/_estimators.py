@@ -14,6 +14,8 @@ from dspk_dask._labels.points import Axis, wrap_points
 from dspk_dask._types import Array, Block, Signal, is_cupy
 from dspk_dask.distance.arguments import Points, checked_points
 
+_LEAST_SIZE = 1e-150
+
 
 class PointEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer of NumPy, CuPy, Dask, xarray and pandas points."""
@@ -38,13 +40,16 @@ class PointEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self._features.require_same(points.features, "the fitted points and X")
         return points
 
-    def _by_feature(self, values: np.ndarray, rows: str | None = None) -> Signal:
+    def _by_feature(
+        self, values: np.ndarray, rows: str | None = None, *, are_points: bool = True
+    ) -> Signal:
         """A fitted vector, or a matrix along a new dimension `rows`, labelled as the features."""
         if not self._features:
             return values
+        features = self._features if are_points else self._features.uncalibrated()
         if rows is None:
-            return wrap_points(values, self._features)
-        return wrap_points(values, Axis.numbered(rows, len(values)), self._features)
+            return wrap_points(values, features)
+        return wrap_points(values, Axis.numbered(rows, len(values)), features)
 
 
 def as_points(x: Any, features: Axis) -> Points:
@@ -65,9 +70,9 @@ def per_point(data: Array, points: Points, columns: Axis | None = None) -> Signa
 
 
 def host_values(value: Any) -> np.ndarray:
-    """A small array of any kind, as NumPy's."""
+    """A NumPy copy of a small array of any kind, which a lazy result may keep."""
     value = unlabelled(value)
-    return on_host(value.compute() if _graph.is_lazy(value) else value)
+    return on_host(value.compute() if _graph.is_lazy(value) else value).copy()
 
 
 def refuse_non_finite(points: Block, first_row: int | None = None) -> None:
@@ -77,6 +82,12 @@ def refuse_non_finite(points: Block, first_row: int | None = None) -> None:
     if not is_finite.all():
         where = "" if first_row is None else f", as in row {first_row + np.argmin(is_finite)}"
         raise ValueError(f"X contains NaN or infinity{where}: drop or fill such points first")
+
+
+def refuse_underflow(means: np.ndarray, scatter: float) -> None:
+    """Raise if the points are so small that a fit saw them all as one."""
+    if scatter < _LEAST_SIZE**2 and 0 < float(abs(means).max()) < _LEAST_SIZE:
+        raise ValueError("the squared distances in X underflow float64: scale X up")
 
 
 def checked_result(result: Block, points: Block) -> Block:

@@ -6,8 +6,8 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TextIO, TypeVar
 
 import dask
 from dask.delayed import Delayed
@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 from dspk_dask._graph.arrays import aligned_with, is_lazy
 from dspk_dask._graph.computing import compute
 from dspk_dask._graph.folding import State
-from dspk_dask._graph.progress import is_watched
+from dspk_dask._graph.progress import is_watched, screen
 from dspk_dask._graph.recipes import Recipes, Tasks, add_shared, add_task, merge_in_tree, merged
 from dspk_dask._graph.rows import in_row_blocks, pieces_of
 from dspk_dask._graph.threads import on_threads
@@ -53,7 +53,7 @@ class Passes:
             self._x, self._pieces = x, pieces_of(x, partners)
             self._per_row = dask.compute(per_row)[0] if is_lazy(per_row) else per_row
 
-    def fold(self, summarize: Callable[..., S], operand: Any, *, name: str, label: str = "") -> S:
+    def fold(self, summarize: Callable[..., S], operand: Any, *, name: str, label: str) -> S:
         """Merge `summarize(operand, first_row, block[, values])` over blocks that are not empty."""
         if self._status:
             self._status.show(label)
@@ -75,7 +75,7 @@ class Passes:
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
         """On a terminal or in a notebook, name each pass once the job has proved long."""
-        self._status = _Status() if is_watched() else None
+        self._status = None if (stream := screen()) is None else _Status(stream)
         try:
             yield
         finally:
@@ -94,19 +94,29 @@ class Passes:
         total = Delayed(merge_in_tree(tasks, keys, f"dspk-{name}-merge-{token}").key, tasks)
 
         start = time.monotonic()
-        if self._status and self._last_seconds > _SECONDS_FOR_A_BAR:
-            self._status.clear()
+        is_named_by_status = self._status and self._last_seconds <= _SECONDS_FOR_A_BAR
+        if is_watched() and not is_named_by_status:
+            if self._status:
+                self._status.clear()
             (state,) = compute(total, label=label)
         else:
-            (state,) = dask.compute(total, optimize_graph=False)
+            with _span(label):
+                (state,) = dask.compute(total, optimize_graph=False)
         self._last_seconds = time.monotonic() - start
         return state
 
 
-class _Status:
-    """One line of standard error, written over."""
+def _span(label: str) -> AbstractContextManager[Any]:
+    """What `compute` shows on a dashboard. There is no cluster until `distributed` is imported."""
+    distributed = sys.modules.get("distributed")
+    return nullcontext() if distributed is None else distributed.span(f"dspk: {label}")
 
-    def __init__(self) -> None:
+
+class _Status:
+    """One line of the screen, written over."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
         self._start, self._shown_at, self._width = time.monotonic(), -math.inf, 0
 
     def show(self, label: str) -> None:
@@ -114,9 +124,9 @@ class _Status:
         if elapsed >= max(_QUIET_SECONDS, self._shown_at + 0.1):
             line = f"{label} ({elapsed:.0f} s)".ljust(self._width)
             self._shown_at, self._width = elapsed, len(line)
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            print(f"\r{line}", end="", file=self._stream, flush=True)
 
     def clear(self) -> None:
         if self._width:
-            print(f"\r{' ' * self._width}\r", end="", file=sys.stderr, flush=True)
+            print(f"\r{' ' * self._width}\r", end="", file=self._stream, flush=True)
         self._width = 0

@@ -29,7 +29,8 @@ class Recipes:
         # Without low-level fusion the graph would be left in several older forms.
         with dask.config.set({"optimization.fuse.active": True}):
             self._graph = dict(x.__dask_optimize__(x.__dask_graph__(), self._keys))
-        self._places = {key: place for place, key in enumerate(self._graph)}
+        # The graph's order varies between processes, and a key must mean one task in all of them.
+        self._places = {key: place for place, key in enumerate(sorted(self._graph, key=str))}
 
     def block(self, index: int, tasks: Tasks, token: str, copy: int = 0) -> GraphNode | TaskRef:
         """An argument that makes the block inside its user's task, so that it is never stored.

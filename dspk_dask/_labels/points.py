@@ -1,12 +1,14 @@
 """The labels of `(observation, feature)` points."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from dspk_dask._labels.time_index import sample_rate_of
 from dspk_dask._types import Array, Signal
 
 
@@ -17,6 +19,7 @@ class Axis:
     dim: Hashable = None
     variables: dict[Hashable, xr.Variable] = field(default_factory=dict)
     indexes: dict[Hashable, xr.Index] = field(default_factory=dict)
+    sample_rate: float | None = None
 
     def __bool__(self) -> bool:
         return self.dim is not None
@@ -25,12 +28,22 @@ class Axis:
     def of(cls, x: xr.DataArray, dim: Hashable, *, scalars: bool = False) -> Self:
         wanted = [(dim,), ()] if scalars else [(dim,)]
         variables = {key: v for key, v in x.coords.variables.items() if v.dims in wanted}
-        return cls(dim, variables, {k: v for k, v in x.xindexes.items() if k in variables})
+        indexes = {key: index for key, index in x.xindexes.items() if key in variables}
+        return cls(dim, variables, indexes, _rate_along(x, dim))
 
     @classmethod
     def numbered(cls, dim: str, length: int) -> Self:
         coords = xr.Coordinates({dim: np.arange(length)})
         return cls(dim, dict(coords.variables), dict(coords.xindexes))
+
+    def uncalibrated(self) -> Self:
+        """For values that a channel's `gain` and `offset` no longer turn into microvolts."""
+        kept = {
+            key: value
+            for key, value in self.variables.items()
+            if key not in ("gain", "offset") or key in self.indexes or set(value.dims) - {"channel"}
+        }
+        return replace(self, variables=kept)
 
     def apart_from(self, first: "Axis") -> "Axis":
         """As the second of a pair: if any name is also the first's, all take the suffix `_2`."""
@@ -54,12 +67,24 @@ class Axis:
         if self.dim not in self.indexes or other.dim not in other.indexes:
             return
         ours, theirs = (axis.variables[axis.dim].to_numpy() for axis in (self, other))
-        if len(ours) == len(theirs) and (differ := ours.astype(object) != theirs).any():
+        if len(ours) != len(theirs):
+            return
+        if (differ := (ours.astype(object) != theirs) & ~(pd.isna(ours) & pd.isna(theirs))).any():
             at = int(np.argmax(differ))
             raise ValueError(
                 f"{subject} differ in their features at position {at}: {ours[at]} and "
                 f"{theirs[at]}. Select the same features in the same order, or drop the labels"
             )
+
+
+def _rate_along(x: xr.DataArray, dim: Hashable) -> float | None:
+    """The rate belongs to the time axis if there is one, and unevenly spaced times have none."""
+    if "time" not in x.dims:
+        return x.attrs.get("sample_rate")
+    try:
+        return sample_rate_of(x) if dim == "time" else None
+    except ValueError:
+        return None
 
 
 def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axis, Axis]:
@@ -77,8 +102,10 @@ def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axi
             f"{name}.stack(feature=...) or {name}.expand_dims('feature', -1)"
         )
     feature = next((dim for dim in (along, "feature") if dim in x.dims), x.dims[1])
+    if x.dims[1] == f"{feature}_2":  # Such as the centres of points whose features are `cluster`.
+        feature = x.dims[1]
     is_transposed = feature == x.dims[0]
-    observations = Axis.of(x, x.dims[is_transposed], scalars=True)
+    observations = Axis.of(x, x.dims[is_transposed], scalars=True).uncalibrated()
     return x.data.T if is_transposed else x.data, observations, Axis.of(x, feature)
 
 
@@ -91,5 +118,7 @@ def wrap_points(data: Array, rows: Axis, columns: Axis | None = None, name: Any 
         {key: value for axis in axes for key, value in axis.indexes.items()},
     )
     wrapped = xr.DataArray(data, coords, [axis.dim for axis in axes])
+    if rate := rows.sample_rate or (columns and columns.sample_rate):
+        wrapped.attrs["sample_rate"] = rate
     wrapped.name = name  # Given to the constructor, None would become the Dask name.
     return wrapped

@@ -9,6 +9,7 @@ from dspk_dask._backends.cluster import clustering_for
 from dspk_dask._backends.distance import Metric, distance_dtype, distances_for
 from dspk_dask._estimators import checked_result, refuse_non_finite
 from dspk_dask._types import Block
+from dspk_dask.distance.arguments import require_declared, require_width
 
 # Between these sizes, the squares of differences that matter stay far inside float32's range.
 _FLOAT32_SIZES = 1e-9, 1e12
@@ -49,7 +50,9 @@ def assign(
     centres: np.ndarray, first_row: int | None, points: Block, weights: Block | None = None
 ) -> tuple[Block, Block, ClusterSums]:
     """Labels, squared distances and sums. `centres` are in their working type."""
+    require_width(points, centres.shape[1])
     if weights is not None:
+        require_declared(len(points), len(weights), "rows")
         weights = beside(points, weights).astype(np.float64, copy=False)
     labels, squared, table = clustering_for(points).assign(points, centres, weights)
     sums = ClusterSums(on_host(table))
@@ -84,6 +87,7 @@ def labels_of(points: Block, centres: np.ndarray) -> Block:
 def distances_to(points: Block, centres: np.ndarray) -> Block:
     out = backend_of(points).xp.empty((len(points), len(centres)), centres.dtype)
     if len(points):
+        require_width(points, centres.shape[1])
         metric = Metric("euclidean", 2.0, centres.dtype)
         distances_for(points).fill_distances(points, beside(points, centres), metric, out)
     return checked_result(out, points)

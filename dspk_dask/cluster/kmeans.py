@@ -10,7 +10,13 @@ from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks, on_host
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._errors import warn_about_data
-from dspk_dask._estimators import PointEstimator, as_points, host_values, per_point
+from dspk_dask._estimators import (
+    PointEstimator,
+    as_points,
+    host_values,
+    per_point,
+    refuse_underflow,
+)
 from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._graph.rows import map_rows
 from dspk_dask._labels import unlabelled
@@ -97,7 +103,7 @@ class KMeans(ClusterMixin, PointEstimator):
         points, centres = self._fitted_points(X), self._centres
         if (x := with_known_rows(points.data)).shape[0] == 0:
             return self
-        data = Passes(x, checked_weights(sample_weight, len(x))[0], partners=len(centres))
+        data = Passes(x, checked_weights(sample_weight, x)[0], partners=len(centres))
         with data.showing_progress():
             sums = summed(data, centres)
             seen = self._weights_seen + sums.weights
@@ -133,7 +139,7 @@ class KMeans(ClusterMixin, PointEstimator):
         """Minus the inertia of these points, now."""
         if (x := with_known_rows(self._fitted_points(X).data)).shape[0] == 0:
             return 0.0
-        data = Passes(x, checked_weights(sample_weight, len(x))[0], partners=len(self._centres))
+        data = Passes(x, checked_weights(sample_weight, x)[0], partners=len(self._centres))
         with data.showing_progress():
             return -summed(data, self._centres).inertia
 
@@ -164,7 +170,7 @@ class KMeans(ClusterMixin, PointEstimator):
             raise ValueError(
                 f"n_clusters={k} is more than the number of points (n_samples={len(x)}): lower it"
             )
-        weights, total_weight = checked_weights(sample_weight, len(x))
+        weights, total_weight = checked_weights(sample_weight, x)
         if _graph.is_lazy(x) and not is_cupy(x) and len(x) <= 2 * draw_size(k, x.shape[1]):
             (x,) = _graph.compute(x, label="KMeans")  # The sample would be all of it.
 
@@ -172,6 +178,7 @@ class KMeans(ClusterMixin, PointEstimator):
         with data.showing_progress():
             fits = (lloyd(data, start, max_iter, self.tol) for start in starts(data, total_weight))
             best = min(fits, key=lambda fit: fit.sums.inertia)
+        refuse_underflow(best.centres, best.sums.inertia)
         if (found := np.count_nonzero(best.sums.weights)) < k:
             cause = "X has too few distinct points"
             warn_about_data(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspk_dask import _graph
+from dspk_dask._backends import on_host
 from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._labels import unlabelled
 from dspk_dask._types import Array, Block
@@ -18,8 +19,9 @@ class _Total(NamedTuple):
         return _Total(self.weight + other.weight)
 
 
-def checked_weights(sample_weight: Any, n: int) -> tuple[Array | None, float]:
-    """The weights of `n` points, and their total. Lazy weights are read now."""
+def checked_weights(sample_weight: Any, x: Array) -> tuple[Array | None, float]:
+    """The weights of the points `x`, and their total. Lazy weights are read now."""
+    n = len(x)
     if sample_weight is None:
         return None, float(n)
     if isinstance(sample_weight, Real):
@@ -29,9 +31,13 @@ def checked_weights(sample_weight: Any, n: int) -> tuple[Array | None, float]:
         raise ValueError(
             f"sample_weight has shape {weights.shape}; it needs one value for each of {n} points"
         )
-    total = Passes(weights[:, None]).fold(_total, None, name="weights").weight
+    total = (
+        Passes(weights[:, None]).fold(_total, None, name="weights", label="KMeans: weights").weight
+    )
     if total == 0:
         raise ValueError("sample_weight is zero for every point; some must be positive")
+    if _graph.is_lazy(x) and not _graph.is_lazy(weights):
+        weights = on_host(weights)  # They enter the graph, and the scheduler may have no GPU.
     return weights, total
 
 

@@ -22,6 +22,7 @@ from dspk_dask._labels.points import Axis
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import Array, Block, Signal
 from dspk_dask.decomposition.spectrum import Spectrum, spectrum_of
+from dspk_dask.distance.arguments import require_width
 
 
 class PCA(PointEstimator):
@@ -73,7 +74,9 @@ class PCA(PointEstimator):
         self.n_samples_, self.n_components_ = n, count
         self._mean = spectrum.mean
         self.mean_ = self._by_feature(self._mean.astype(dtype))
-        self.components_ = self._by_feature(components[:count].astype(dtype, "C"), "component")
+        self.components_ = self._by_feature(
+            components[:count].astype(dtype, "C"), "component", are_points=False
+        )
         self._spreads = np.sqrt(variances[:count])
         self.explained_variance_ = variances[:count].astype(dtype)
         self.explained_variance_ratio_ = ratios[:count].astype(dtype)
@@ -103,6 +106,8 @@ class PCA(PointEstimator):
             raise ValueError(
                 f"X has {scores.data.shape[1]} columns, but PCA has {self.n_components_} components"
             )
+        fitted = Axis.numbered("component", self.n_components_)
+        fitted.require_same(scores.features, "the fitted components and X")
         matrix = host_values(self.components_)
         origin = np.zeros(len(matrix), distance_dtype(matrix.dtype, scores.data.dtype))
         if self.whiten:
@@ -149,4 +154,5 @@ def _mapped(
 def _project(points: Block, origin: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> Block:
     if len(points) == 0:
         return backend_of(points).xp.empty((0, len(offset)), offset.dtype)
+    require_width(points, len(origin))
     return checked_result(clustering_for(points).project(points, origin, matrix, offset), points)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends.distance import distance_dtype
+from dspk_dask._estimators import refuse_underflow
 from dspk_dask._graph.rows import pieces_of
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array, is_cupy
@@ -39,8 +40,9 @@ def spectrum_of(x: Array, count_for: Callable[[float], int]) -> Spectrum:
     if not (is_finite := np.isfinite(variances)).all():
         raise ValueError(
             f"X contains NaN or infinity, as in feature {np.argmin(is_finite)}: drop or fill such "
-            "points first"
+            "points first. If it is finite, its variance overflows float64: scale X down"
         )
+    refuse_underflow(state.mean, variances.max())
     return Spectrum(state.count, state.mean, variances, eigen.of_covariance(covariance, count))
 
 

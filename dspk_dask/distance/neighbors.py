@@ -15,7 +15,7 @@ from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels.points import Axis, wrap_points
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Block, Signal, is_cupy, positive_integer
-from dspk_dask.distance.arguments import checked_metric, checked_pair
+from dspk_dask.distance.arguments import checked_metric, checked_pair, require_width
 
 _FEWEST_QUERIES_SHARED = 4096  # With fewer, threads share `y`, so that it is packed only once.
 
@@ -92,6 +92,7 @@ def _search(metric: Metric, k: int, x: Block, y: Block) -> Neighbors:
     if 0 in shape:
         xp = backend_of(x).xp
         return Neighbors(k, len(y), xp.empty(shape, metric.dtype), xp.empty(shape, np.int64))
+    require_width(x, y.shape[1])
     return Neighbors(k, len(y), *distances_for(x).nearest(x, y, metric, shape[1]))
 
 

@@ -12,7 +12,7 @@ from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels.points import Axis, wrap_points
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block, Signal, is_cupy
-from dspk_dask.distance.arguments import checked_metric, checked_pair, checked_points
+from dspk_dask.distance.arguments import checked_metric, checked_pair, checked_points, require_width
 
 # A thread's share of the matrix. Wide shares keep threads off each other's memory pages.
 _SHARE_ROWS, _SHARE_COLUMNS = 512, 16_384
@@ -66,6 +66,7 @@ def _of_blocks(metric: Metric, x: Block, y: Block | None = None, *, run: Any = _
     out = backend_of(x).xp.empty((len(x), len(others)), metric.dtype)
     if out.size == 0:
         return out
+    require_width(x, others.shape[1])
 
     def fill(share: tuple[slice, slice]) -> None:
         rows, columns = share

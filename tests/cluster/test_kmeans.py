@@ -245,3 +245,25 @@ def test_bad_arguments(options, weights, message):
 def test_squares_beyond_float64(n):
     with pytest.raises(ValueError, match="overflow float64"):
         dk.KMeans(2).fit(points(n, 2, float) * 1e200)
+
+
+@pytest.mark.parametrize("model", [dk.KMeans(3, random_state=0), dk.PCA(2)], ids=repr)
+def test_squares_below_float64(model):
+    with pytest.raises(ValueError, match="underflow float64: scale X up"):
+        model.fit(points(50, 4, "f8") * 1e-200)
+
+
+def test_a_lazy_result_keeps_the_centres_of_its_call():
+    x = points(50, 4)
+    model = dk.KMeans(3, random_state=0).fit(x)
+    labels = model.predict(da.from_array(x))
+    model.cluster_centers_[:] = 0
+    np.testing.assert_array_equal(labels, model.labels_)
+
+
+def test_features_called_cluster_or_labelled_nan():
+    x = xr.DataArray(blobs(2, 20)[0][:, :2], {"cluster": [0, np.nan]}, ("peak", "cluster"))
+    first = dk.KMeans(2, random_state=0).fit(x)
+    again = dk.KMeans(2, init=first.cluster_centers_, max_iter=1).fit(x)
+    np.testing.assert_array_equal(again.cluster_centers_, first.cluster_centers_)
+    np.testing.assert_array_equal(again.predict(x), first.labels_)

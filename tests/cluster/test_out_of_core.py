@@ -9,7 +9,7 @@ import pytest
 from dask.callbacks import Callback
 
 import dspk_dask as dk
-from dspk_dask._graph import passes
+from dspk_dask._graph import passes, progress
 from tests.cluster.datasets import blobs
 from tests.distance.references import points
 from tests.support import Tracked, nothing_computes
@@ -109,3 +109,43 @@ def test_progress_shows_on_a_terminal_alone(monkeypatch, capsys, is_lazy, is_ter
     out, err = capsys.readouterr()
     assert out == ""
     assert "KMeans: " in err if is_terminal else err == ""
+
+
+def test_progress_stays_off_the_screen_of_a_remote_job(monkeypatch, capsys):
+    monkeypatch.setattr(passes, "_QUIET_SECONDS", 0)
+    heard = set()
+    token = progress.listener.set(lambda label, *_: heard.add(label))
+    try:
+        dk.KMeans(5, max_iter=1, random_state=0).fit(noise())
+    finally:
+        progress.listener.reset(token)
+    assert {"KMeans: sampling", "KMeans: step 1"} <= heard
+    assert capsys.readouterr() == ("", "")
+
+
+def test_progress_goes_to_the_screen_of_a_notebook(monkeypatch, capsys):
+    monkeypatch.setattr(passes, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(passes, "screen", lambda: sys.stdout)
+    dk.KMeans(5, max_iter=1, random_state=0).fit(points(100, 4))
+    out, err = capsys.readouterr()
+    assert ("KMeans: " in out, err) == (True, "")
+
+
+def test_passes_are_spans_on_the_dashboard(cluster):
+    fitted(noise(), cluster)
+    spans = cluster.run_on_scheduler(
+        lambda dask_scheduler: list(dask_scheduler.extensions["spans"].spans_search_by_name)
+    )
+    assert {("dspk: KMeans: sampling",), ("dspk: KMeans: step 1",)} <= set(spans)
+
+
+def test_blocks_that_do_not_fit_their_chunks():
+    x, model = noise(), dk.KMeans(2, init=points(2, 16), max_iter=1)
+    with pytest.raises(ValueError, match="10000 rows where 5000 were expected"):
+        model.fit(x.map_blocks(np.tile, (2, 1), meta=x._meta), sample_weight=np.ones(len(x)))
+    wide, y = x.map_blocks(np.tile, (1, 2), meta=x._meta), points(9, 16)
+    model, pca = model.fit(y), dk.PCA(2).fit(y)
+    results = [model.predict(wide), model.transform(wide), pca.transform(wide)]
+    for result in [*results, dk.nearest(wide, y)[0], dk.pairwise_distances(wide, y)]:
+        with pytest.raises(ValueError, match="32 features where 16 were expected"):
+            result.compute()

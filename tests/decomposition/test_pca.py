@@ -213,3 +213,18 @@ def test_bad_points():
     wide = np.where(np.arange(500) == 77, np.nan, correlated(20, 500))
     with pytest.raises(ValueError, match="as in feature 77"):
         model.fit(wide)
+
+
+def test_a_recordings_labels_stay_true():
+    rec = dk.as_recording(blobs(3, 20)[0].T, sample_rate=1000)
+    rec = rec.assign_coords(gain=("channel", np.full(5, 2.0)))
+    model = dk.PCA(2).fit(rec.T)
+    scores = model.transform(rec[:, ::2])
+    restored = model.inverse_transform(scores)
+    assert scores.attrs == restored.attrs == {"sample_rate": 500}
+    assert model.transform(rec[:, [0, 1, 5]]).attrs == {}
+    assert all("gain" in points.coords for points in (restored, model.mean_))
+    others = model.components_, dk.PCA(2).fit_transform(rec), dk.pairwise_distances(rec)
+    assert not any({"gain", "gain_2"} & set(other.coords) for other in others)
+    with pytest.raises(ValueError, match="fitted components and X differ"):
+        model.inverse_transform(scores[:, ::-1])

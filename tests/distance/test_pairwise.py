@@ -10,6 +10,7 @@ from scipy.spatial.distance import squareform
 import dspk_dask as dk
 from dspk_dask._backends.cpu import distance as primitives
 from dspk_dask._graph import pairs
+from dspk_dask._graph.recipes import Recipes
 from tests.distance.references import METRICS, assert_promised, expected_distances, name_of, points
 from tests.support import Tracked, chunkings, nothing_computes
 
@@ -215,3 +216,14 @@ def test_a_slice_reads_only_its_blocks():
 def test_bad_input(arguments, options, error, message):
     with pytest.raises(error, match=message):
         dk.pairwise_distances(*arguments, **options)
+
+
+def test_a_copied_key_means_one_task_whatever_the_graphs_order(monkeypatch):
+    x = da.ones((8, 2), chunks=(2, 2))
+    x = x - x.mean(axis=0)
+    graph, copies = dict(x.__dask_optimize__(x.__dask_graph__(), x.__dask_keys__())), []
+    for ordered in (graph, dict(reversed(graph.items()))):
+        monkeypatch.setattr(da.Array, "__dask_optimize__", lambda *_, ordered=ordered: ordered)
+        Recipes(x).block(1, tasks := {}, "token")
+        copies.append({key: task.dependencies for key, task in tasks.items()})
+    assert copies[0] == copies[1] != {}

@@ -1,3 +1,6 @@
+import io
+
+import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
@@ -67,3 +70,25 @@ def test_a_pipeline_on_a_cluster(cp, gpu_cluster):
         labels = dk.KMeans(3, random_state=0).fit_predict(scores)
         assert isinstance(labels._meta, cp.ndarray)
         assert adjusted_rand_score(truth, dk.to_host(labels).compute()) == 1
+
+
+def test_no_graph_holds_a_device_array(cp):
+    class HostOnly(cloudpickle.Pickler):
+        def persistent_id(self, value):
+            assert not isinstance(value, cp.ndarray)
+
+    def without_a_gpu(graph, keys, **_):
+        HostOnly(io.BytesIO()).dump(dict(graph.__dask_graph__()))
+        return dask.get(graph, keys)
+
+    x = points(30, 4).round()
+    lazy, resident = dk.to_device(da.from_array(x, (20, 4))), cp.asarray(x)
+    with dask.config.set(scheduler=without_a_gpu):
+        for pair in [(lazy, x), (lazy, resident), (resident, lazy)]:
+            matrix, *found = dask.compute(dk.pairwise_distances(*pair), *dk.nearest(*pair, k=2))
+            np.testing.assert_array_equal(matrix.get(), dk.pairwise_distances(x))
+            np.testing.assert_equal([part.get() for part in found], dk.nearest(x, x, k=2))
+        model = dk.KMeans(2, init=resident[:2], max_iter=1).fit(lazy, sample_weight=cp.ones(30))
+        assert_consistent(model, x)
+        scores = dk.PCA(2).fit_transform(lazy).compute()
+        np.testing.assert_allclose(scores.get(), dk.PCA(2).fit_transform(x), atol=1e-4)
