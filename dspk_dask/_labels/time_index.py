@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,16 @@ import pandas as pd
 import xarray as xr
 from xarray.core.indexing import IndexSelResult
 from xarray.indexes import CoordinateTransform, CoordinateTransformIndex, PandasIndex
+
+
+def _as_seconds(times: Any) -> np.ndarray:
+    found = np.asarray(times)
+    if found.dtype.kind == "O" and all(isinstance(each, timedelta) for each in found.flat):
+        found = pd.to_timedelta(found.ravel()).to_numpy().reshape(found.shape)
+    found = found / np.timedelta64(1, "s") if found.dtype.kind == "m" else found
+    if found.dtype.kind not in "iuf" or np.isnan(found).any():
+        raise ValueError(f"a time is a number of seconds or a timedelta, not {times!r:.80}")
+    return found.astype(np.float64)
 
 
 class SampleClock(CoordinateTransform):
@@ -26,9 +37,7 @@ class SampleClock(CoordinateTransform):
 
     def positions(self, seconds: Any) -> np.ndarray:
         """Fractional positions, which are whole wherever only rounding is in the way."""
-        ticks = np.asarray(seconds)
-        ticks = ticks / np.timedelta64(1, "s") if ticks.dtype.kind == "m" else ticks.astype(float)
-        ticks = np.clip(ticks * self.rate, -(2.0**62), 2.0**62)
+        ticks = np.clip(_as_seconds(seconds) * self.rate, -(2.0**62), 2.0**62)
         whole = np.round(ticks)
         ticks = np.where(np.abs(ticks - whole) <= 1e-6 + 2e-15 * np.abs(ticks), whole, ticks)
         return (ticks - self.samples.start) / self.samples.step
@@ -162,7 +171,8 @@ class TimeIndex(CoordinateTransformIndex):
             raise ValueError(f"method must be 'nearest', 'ffill' or 'bfill', not {method!r}")
         valid = (found >= 0) & (found <= last)
         if tolerance is not None:
-            valid &= np.abs((found - exact) * self.samples.step) <= tolerance * self.rate
+            reach = _as_seconds(tolerance) * self.rate
+            valid &= np.abs((found - exact) * self.samples.step) <= reach
         if not valid.all():
             raise KeyError(
                 f"there is no sample at time {times[~valid][0]} in {self!r}. "
@@ -233,6 +243,10 @@ def time_coordinates(
     return xr.Coordinates.from_xindex(index)
 
 
+def is_in_seconds(time: xr.DataArray | xr.Variable) -> bool:
+    return time.dtype.kind in "iuf" and time.attrs.get("units") in ("s", "seconds")
+
+
 def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") -> float | None:
     """The rate that a coordinate in known units shows, else the `sample_rate` attribute."""
     index = signal.xindexes.get(dim)
@@ -245,7 +259,7 @@ def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") ->
         return stated
 
     ticks = time.to_numpy()
-    in_seconds = time.attrs.get("units") in ("s", "seconds")
+    in_seconds = is_in_seconds(time)
     if ticks.dtype.kind in "mM":
         ticks, in_seconds = (ticks - ticks[0]) / np.timedelta64(1, "s"), True
     rounding = 2 * np.spacing(np.abs(ticks).max())

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dspk_dask._types import require_real
+from dspk_dask._types import positive_integer, require_real
 
 
-def whole_number(value: Any, name: str, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
-    return int(value)
+def integer_from_zero(value: Any, name: str) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and value == 0:
+        return 0
+    return positive_integer(value, f"{name}, unless it is 0,")
 
 
 def sample_type(dtype: Any) -> np.dtype:
@@ -31,4 +31,4 @@ def block_length(chunks: Any, default: int, n_samples: int) -> int:
         return default
     if isinstance(chunks, Integral) and int(chunks) == -1:
         return max(n_samples, 1)
-    return whole_number(chunks, "chunks (samples per block, or 'auto')")
+    return positive_integer(chunks, "chunks (samples per block, or 'auto')")

@@ -11,7 +11,7 @@ import xarray as xr
 
 from dspk_dask._backends import device_of
 from dspk_dask._graph.source import from_source, samples_per_block
-from dspk_dask._labels.time_index import TimeIndex, sample_rate_of, time_coordinates
+from dspk_dask._labels.time_index import TimeIndex, is_in_seconds, sample_rate_of, time_coordinates
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import Array, Block, positive_number, require_real
 from dspk_dask.io.arguments import block_length
@@ -69,7 +69,7 @@ def _from_labelled(signal: xr.DataArray, rate: float | None, chunks: Any) -> xr.
     recording = signal.copy(deep=False, data=_blocks(signal.data, chunks))
     if "channel" not in recording.coords:
         recording = recording.assign_coords(channel=np.arange(signal.sizes["channel"]))
-    keeps_time = rate is None and isinstance(signal.xindexes.get("time"), TimeIndex)
+    keeps_time = _keeps_time(signal, rate)
     rate = rate or sample_rate_of(signal)
     recording.attrs = {"units": "1" if signal.dtype.kind == "f" else "count", **signal.attrs}
     if rate is not None:
@@ -78,6 +78,15 @@ def _from_labelled(signal: xr.DataArray, rate: float | None, chunks: Any) -> xr.
             time = time_coordinates(signal.sizes["time"], rate)
             recording = recording.drop_vars("time", errors="ignore").assign_coords(time)
     return recording
+
+
+def _keeps_time(signal: xr.DataArray, rate: float | None) -> bool:
+    """Times in seconds stay, unless a new rate replaces them or a clock from 0 says the same."""
+    if isinstance(signal.xindexes.get("time"), TimeIndex):
+        return rate in (None, sample_rate_of(signal))
+    if rate is not None or "time" not in signal.coords or not is_in_seconds(signal["time"]):
+        return False
+    return bool(signal["time"][:1].any() or (signal["time"][1:2] < 0).any())
 
 
 def _blocks(array: Any, chunks: Any) -> Array:

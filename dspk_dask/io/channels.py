@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-_MICROVOLTS = {"v": 1e6, "volt": 1e6, "volts": 1e6, "mv": 1e3, "uv": 1.0, "μv": 1.0, "nv": 1e-3}
+_PREFIXES = {"": 1e6, "m": 1e3, "milli": 1e3, "u": 1.0, "μ": 1.0, "micro": 1.0, "n": 1e-3}
+_MICROVOLTS = {
+    prefix + unit: size for prefix, size in _PREFIXES.items() for unit in ("v", "volt", "volts")
+}
 _TRIGGERS = {"status", "trigger", "triggers", "sti 014", "sti101"}
 
 

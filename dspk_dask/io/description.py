@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 import xarray as xr
 
+from dspk_dask.io.timestamps import Clock
+
 Layout = Literal["interleaved", "planar"]
 StreamKind = Literal["neural", "lf", "auxiliary"]
 """In order of preference: of several streams, the only one of the best kind is meant."""
@@ -47,8 +49,8 @@ class Description:
     """One value for each channel: `channel`, `gain`, `offset`, `x`, `y`, `shank` and so on."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
     """Unless `units` is given here, it is `"1"` for floats with no gain, and else `"count"`."""
-    clock: tuple[float, int, int] | None = None
-    """For a saved slice: the original rate, and the first sample and the step at that rate."""
+    clock: Clock | None = None
+    """For a saved slice, which keeps the times of its original."""
     other_coords: Mapping[str, xr.Variable] = field(default_factory=dict)
     """Saved coordinates that are scalars, or run along time."""
     name: str | None = None

@@ -16,6 +16,11 @@ def mapping_of(array: np.ndarray) -> np.memmap | None:
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
 
 
+def mapped_files(array: np.ndarray) -> list[Path]:
+    mapping = mapping_of(array)
+    return [Path(mapping.filename)] if mapping is not None and mapping.filename else []
+
+
 def in_file(array: np.ndarray) -> tuple[FlatSamples, np.ndarray, int] | None:
     """The stored samples, their rows and the step in time that make up a `(channel, time)` view.
 

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import Device, positive_number
-from dspk_dask.io.arguments import sample_type, whole_number
+from dspk_dask._types import Device, positive_integer, positive_number
+from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.choice import choose
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import reading
@@ -151,7 +151,7 @@ def _require_agreement(path: Path, description: Description, stated: Mapping[str
         found: object
         if name == "n_channels":
             found = samples.shape[0]
-            agrees = whole_number(value, name) in (found, len(description.rows))
+            agrees = positive_integer(value, name) in (found, len(description.rows))
         elif name == "sample_rate":
             # A nominal 30 kHz agrees with a calibrated 30000.06, and the header's value is kept.
             found, agrees = rate, abs(positive_number(value, name) - rate) <= 1e-4 * rate

@@ -14,6 +14,7 @@ from dspk_dask._labels.time_index import time_coordinates
 from dspk_dask._types import Array, Block
 from dspk_dask.io.arguments import block_length
 from dspk_dask.io.description import Description, Samples
+from dspk_dask.io.timestamps import Clock
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def labelled(
     sample_rate: float | None,
     labels: Mapping[str, Any],
     attrs: Mapping[str, Any],
-    clock: tuple[float, int, int] | None = None,
+    clock: Clock | None = None,
 ) -> xr.DataArray:
     """A recording around `(channel, time)` data."""
     n_channels, n_samples = data.shape

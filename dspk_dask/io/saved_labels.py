@@ -1,6 +1,7 @@
 """The labels of a saved recording, and the header that both saved formats carry."""
 
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,9 @@ import xarray as xr
 from dspk_dask._errors import RecordingError
 from dspk_dask._labels import Labels
 from dspk_dask._labels.time_index import TimeIndex
-from dspk_dask._types import positive_number
-from dspk_dask.io.arguments import whole_number
+from dspk_dask._types import positive_integer, positive_number
 from dspk_dask.io.description import Description, Samples
+from dspk_dask.io.timestamps import Clock
 
 FORMAT_NAME = "dspk-dask recording"
 FORMAT_VERSION = 1
@@ -26,12 +27,13 @@ class SavedLabels:
     """Scalars, or along `channel` or `time`. A time index is not among them: it is the `clock`."""
     attrs: Mapping[str, Any]
     name: str | None = None
-    clock: tuple[float, int, int] | None = None
+    clock: Clock | None = None
 
     @classmethod
     def of(cls, labels: Labels) -> Self:
         """Everything here can be written as JSON; what cannot is refused now."""
         dims = dict(zip(labels.dims, ("channel", "time"), strict=False))
+        _require_free_names(labels, dims)
         coords, clock = {}, None
         for key, variable in labels.variables.items():
             index = labels.indexes.get(key)
@@ -62,8 +64,8 @@ class SavedLabels:
         cls, header: Mapping[str, Any], coords: Mapping[str, xr.Variable], attrs: Mapping[str, Any]
     ) -> Self:
         if (clock := header["clock"]) is not None:
-            first, step = (whole_number(clock[key], key, -(2**53)) for key in ("first", "step"))
-            if not step or max(first, step) > 2**53:
+            first, step = (operator.index(clock[key]) for key in ("first", "step"))
+            if not step or max(abs(first), abs(step)) > 2**53:
                 raise ValueError(f"its clock starts at {first} and steps by {step}")
             clock = (positive_number(clock["rate"], "the clock's rate"), first, step)
         return cls(coords, attrs, header["name"] and str(header["name"]), clock)
@@ -90,7 +92,7 @@ class SavedLabels:
 def require_known_version(path: Path, header: Mapping[str, Any]) -> None:
     if header["format"] != FORMAT_NAME:
         raise ValueError(f"its format is {header['format']!r:.40}, not {FORMAT_NAME!r}")
-    if whole_number(header["format_version"], "format_version") > FORMAT_VERSION:
+    if positive_integer(header["format_version"], "format_version") > FORMAT_VERSION:
         raise RecordingError(
             f"{path} has format version {header['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dspk-dask"
@@ -102,6 +104,18 @@ def as_text(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "OT" and all(isinstance(each, str) for each in values.flat):
         return np.array(values.tolist(), str)
     return values
+
+
+def _require_free_names(labels: Labels, dims: Mapping[Any, str]) -> None:
+    """The saved dimensions are `channel` and `time`, whatever the signal calls them."""
+    for dim, name in dims.items():
+        if dim in (name, None) or name not in labels.variables:
+            continue
+        if dim in labels.variables or labels.variables[name].dims != (dim,):
+            raise ValueError(
+                f"the dimension {dim!r} is saved as {name!r}, which is also a coordinate's name. "
+                "Rename that coordinate"
+            )
 
 
 def _plain(key: Any, variable: xr.Variable, dims: tuple[str, ...]) -> xr.Variable:
@@ -116,7 +130,7 @@ def _plain(key: Any, variable: xr.Variable, dims: tuple[str, ...]) -> xr.Variabl
 
 def _plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        if isinstance(value, Path):
+        if isinstance(value, Path | np.datetime64 | np.timedelta64):
             return str(value)
         return value.isoformat() if hasattr(value, "isoformat") else value.tolist()
 

@@ -16,8 +16,8 @@ import xarray as xr
 
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_number
-from dspk_dask.io.arguments import whole_number
+from dspk_dask._types import positive_integer, positive_number
+from dspk_dask.io.arguments import integer_from_zero
 from dspk_dask.io.opening import open_recording
 from dspk_dask.io.reader import labelled
 from dspk_dask.io.saving import save_recording
@@ -58,14 +58,14 @@ def simulate(
     The recording, and the true peaks in time order: a Dataset over `peak` of `sample_index`,
     `channel_index`, `amplitude` (negative, in counts, without noise) and `unit`.
     """
-    if whole_number(n_channels, "n_channels") > MAX_CHANNELS:
+    if positive_integer(n_channels, "n_channels") > MAX_CHANNELS:
         raise ValueError(f"n_channels is {n_channels:,}; the limit is {MAX_CHANNELS:,}")
     n_samples = max(round(positive_number(seconds, "seconds") * RATE), 1)
     model = _Model(
         int(n_channels),
         n_samples,
-        whole_number(n_units, "n_units", 0),
-        whole_number(seed, "seed", 0),
+        integer_from_zero(n_units, "n_units"),
+        integer_from_zero(seed, "seed"),
     )
     data = from_source(
         model,

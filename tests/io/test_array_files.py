@@ -51,3 +51,22 @@ def test_a_store_from_xarray(tmp_path, version):
 def test_default_blocks_hold_whole_chunks(tmp_path):
     zarr.create_array(tmp_path / "a.zarr", shape=(384, 9_000_000), chunks=(384, 10_000), dtype="i2")
     assert dk.open_recording(tmp_path / "a.zarr").chunks[1] == (30_000,) * 300
+
+
+@pytest.mark.parametrize(
+    ("seconds", "rate", "error"),
+    [
+        (np.arange(11, 2571, 2) / 1000, 500, 0),
+        (np.arange(1280) / 1000 + 5.0004, 1000, 5e-7),
+        (np.arange(1280) / 1000 + 0.001 * (np.arange(1280) > 700), None, 0),
+    ],
+    ids=["strided", "between ticks", "gap"],
+)
+def test_stored_times_go_before_a_stale_rate(tmp_path, seconds, rate, error):
+    coords = {"time": ("time", seconds, {"units": "s"})}
+    signal = xr.DataArray(VALUES, coords, ("channel", "time"), "lfp", {"sample_rate": 1000})
+    signal.to_zarr(tmp_path / "a.zarr", consolidated=False)
+    rec = dk.open_recording(tmp_path / "a.zarr")
+    np.testing.assert_allclose(rec.time, seconds, rtol=0, atol=error)
+    assert rec.attrs.get("sample_rate") == rate
+    assert isinstance(rec.xindexes["time"], xr.indexes.PandasIndex) == (rate is None)

@@ -87,3 +87,11 @@ def test_a_copy_on_write_memmap_keeps_its_changes(tmp_path):
 def test_what_is_no_recording(obj, error, message):
     with pytest.raises(error, match=message):
         dk.as_recording(obj)
+
+
+def test_times_in_seconds_keep_their_start():
+    rec = dk.as_recording(VALUES, sample_rate=10)[:, 5:]
+    stored = rec.assign_coords(time=rec.time + 2)
+    assert dk.as_recording(stored).time[0] == 2.5
+    assert dk.as_recording(rec, sample_rate=10).time[0] == 0.5
+    assert dk.as_recording(stored, sample_rate=20).time[1] == 0.05

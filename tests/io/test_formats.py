@@ -266,3 +266,12 @@ def test_compressed_wav_is_refused(tmp_path):
     soundfile.write(tmp_path / "a.wav", VALUES.T, 8000, "ULAW")
     with pytest.raises(dk.RecordingError, match="not uncompressed"):
         dk.open_recording(tmp_path / "a.wav")
+
+
+def test_nwb_with_adc_delays_and_a_spelled_out_unit(tmp_path):
+    with h5py.File(path := writers.nwb(tmp_path, VALUES), "r+") as root:
+        root["general/extracellular_ephys/electrodes/inter_sample_shift"] = [0, 0.1, 0.2, 0.3]
+        root["acquisition/ElectricalSeries/data"].attrs.update(unit="microVolts", conversion=2)
+    rec = dk.open_recording(path)
+    np.testing.assert_array_equal(rec.sample_shift, [0.3, 0.2, 0.1, 0])
+    np.testing.assert_array_equal(rec.gain, [2, 4, 6, 8])

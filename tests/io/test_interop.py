@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import spikeinterface.core as si
 import xarray as xr
+from probeinterface import Probe
 
 import dspk_dask as dk
 from tests.io import writers
@@ -107,3 +108,19 @@ def test_the_xarray_backend_on_a_long_file(tmp_path, cluster):
 def test_the_xarray_backend_imports_no_reader():
     script = "import sys, dspk_dask.io.xarray_backend; sys.exit('dask.array' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_spikeinterface_probe_in_millimetres():
+    probe = Probe(si_units="mm")
+    probe.set_contacts([[0, 0], [0, 8], [8, 0], [8, 8]])
+    probe.set_device_channel_indices(np.arange(4))
+    theirs = si.NumpyRecording(VALUES.T, 2048)
+    theirs.set_probe(probe)
+    np.testing.assert_array_equal(dk.as_recording(theirs).y, [0, 8000, 0, 8000])
+
+
+def test_a_memmap_inside_spikeinterface_is_an_input(tmp_path):
+    dk.save_recording(VALUES, tmp_path / "a.bin")
+    theirs = si.NumpyRecording(np.memmap(tmp_path / "a.bin", "i2", "r").reshape(-1, 4), 100)
+    with pytest.raises(ValueError, match="is an input"):
+        dk.save_recording(dk.as_recording(theirs), tmp_path / "a.bin", overwrite=True)

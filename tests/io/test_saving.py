@@ -18,11 +18,6 @@ from tests.support import Tracked, chunkings
 VALUES = writers.noise(3, 40)
 
 
-@pytest.fixture(params=["out.bin", "out.zarr"])
-def path(request, tmp_path):
-    return tmp_path / request.param
-
-
 def labelled():
     """What the files in `saved/` hold."""
     values = (np.arange(60, dtype=np.int16).reshape(3, 20) - 30) * 1000
@@ -49,7 +44,7 @@ def test_every_label_comes_back(path):
     }
 
 
-@pytest.mark.parametrize("name", ["version_1.bin", "version_1.zarr"])
+@pytest.mark.parametrize("name", ["version_1.bin", "version_1.zarr", "version_1_with_times.zarr"])
 def test_every_released_format_version_opens(name):
     xr.testing.assert_identical(
         dk.open_recording(Path(__file__).parent / "saved" / name), labelled()
@@ -60,10 +55,69 @@ def test_plain_readers_open_it(tmp_path):
     for name in ("a.zarr", "a.bin"):
         dk.save_recording(labelled(), tmp_path / name)
     plain = xr.open_zarr(tmp_path / "a.zarr")["lfp"]
-    xr.testing.assert_identical(plain.compute(), labelled().drop_vars("time").compute())
+    expected = labelled().assign_coords(time=labelled().time.variable.to_base_variable())
+    xr.testing.assert_identical(plain.compute(), expected.compute())
     np.testing.assert_array_equal(
         np.fromfile(tmp_path / "a.bin", "<i2").reshape(-1, 3).T, labelled()
     )
+
+
+def test_stored_times_are_written_in_chunks_up_to_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("dspk_dask.io.formats.zarr_store.writing._TIMES_PER_CHUNK", 4)
+    monkeypatch.setattr("dspk_dask.io.formats.zarr_store.writing.MOST_STORED_TIMES", 39)
+    rec = dk.as_recording(VALUES, sample_rate=30_000.06)
+    for name, part in (("short.zarr", rec[:, :0:-1]), ("long.zarr", rec)):
+        dk.save_recording(part, tmp_path / name)
+        xr.testing.assert_identical(dk.open_recording(tmp_path / name), part)
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "short.zarr").time, rec.time[:0:-1])
+    assert "time" not in xr.open_zarr(tmp_path / "long.zarr").coords
+
+
+@pytest.mark.parametrize(("times", "rate"), [(slice(1, None, 3), 30_000.06 / 6), ([0, 1, 5], None)])
+def test_a_store_that_xarray_cut_does_not_keep_its_old_clock(tmp_path, times, rate):
+    dk.save_recording(labelled(), tmp_path / "a.zarr")
+    cut = xr.open_zarr(tmp_path / "a.zarr").isel(time=times).compute().drop_encoding()
+    cut.to_zarr(tmp_path / "b.zarr", write_empty_chunks=True, consolidated=False)
+    back = dk.open_recording(tmp_path / "b.zarr")
+    np.testing.assert_array_equal(back.time, labelled().time[times])
+    assert back.attrs.get("sample_rate") == rate
+
+
+def test_awkward_names_come_back(path):
+    names = ("brain area", "signal", "recorded_signal")
+    rec = dk.as_recording(VALUES, sample_rate=10).assign_coords(
+        dict.fromkeys(names, ("channel", ["CA1", "CA3", ""]))
+    )
+    dk.save_recording(rec.assign_attrs(day=np.datetime64("2026-01-02", "ns")), path)
+    expected = rec.assign_attrs(day="2026-01-02T00:00:00.000000000")
+    xr.testing.assert_identical(dk.open_recording(path), expected)
+
+
+@pytest.mark.parametrize(
+    ("coords", "attrs", "message"),
+    [
+        ({"in/out": 1}, {}, "'in/out'"),
+        ({"day": ("channel", np.array(["1500", "NaT", "2026"], "M8[s]"))}, {}, "dates"),
+        ({}, {"scale_factor": 2}, "'scale_factor'"),
+        ({"age": ((), 2.0, {"units": "days since 2020-01-01"})}, {}, "'age'"),
+    ],
+)
+def test_labels_that_zarr_would_change_are_refused(tmp_path, coords, attrs, message):
+    rec = dk.as_recording(VALUES).assign_coords(coords).assign_attrs(attrs)
+    with pytest.raises(ValueError, match=f"{message}.*save as .bin"):
+        dk.save_recording(rec, tmp_path / "a.zarr")
+    assert not list(tmp_path.iterdir())
+    dk.save_recording(rec, tmp_path / "a.bin")
+    xr.testing.assert_identical(dk.open_recording(tmp_path / "a.bin"), rec)
+
+
+def test_components_are_saved_as_channels(path):
+    rec = dk.as_recording(VALUES, sample_rate=10).assign_coords(channel=[4, 5, 6])
+    components = rec.rename(channel="component")
+    with pytest.raises(ValueError, match="'component' is saved as 'channel'"):
+        dk.save_recording(components.assign_coords(channel="left"), path)
+    dk.save_recording(components, path)
+    xr.testing.assert_identical(dk.open_recording(path), rec)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -136,6 +190,8 @@ def test_without_a_gain_the_scale_is_recorded(path):
     dk.save_recording(VALUES / 1000, path, dtype="int16", scale=200)
     back = dk.open_recording(path)
     assert (back.scale, "gain" in back.coords) == (200, False)
+    dk.save_recording(back, path.with_stem("again"), dtype="float32", scale=0.5)
+    assert dk.open_recording(path.with_stem("again")).scale == 100
 
 
 def test_a_filtered_rail_to_rail_pulse_is_clipped_not_wrapped(path):
@@ -184,42 +240,6 @@ def test_bad_arguments_write_nothing(tmp_path, monkeypatch, rec, options, messag
     with pytest.raises(ValueError, match=message):
         dk.save_recording(rec, **{"path": "out.bin"} | options)
     assert not list(tmp_path.iterdir())
-
-
-def test_overwriting_must_be_asked_for(path):
-    dk.save_recording(VALUES, path)
-    with pytest.raises(FileExistsError, match="overwrite=True"):
-        dk.save_recording(~VALUES, path)
-    np.testing.assert_array_equal(dk.open_recording(path), VALUES)
-
-
-def test_a_folder_of_other_things_is_never_overwritten(path):
-    (path / "thesis").mkdir(parents=True)
-    with pytest.raises(FileExistsError, match="never overwritten"):
-        dk.save_recording(VALUES, path, overwrite=True)
-
-
-@pytest.mark.parametrize(
-    "derive",
-    [
-        lambda path: dk.open_recording(path),
-        lambda path: dk.open_recording([path, path])[::-1, 5:] * 2,
-        lambda path: dk.reference(dk.bandpass(dk.open_recording(path), 300, 6000)),
-        lambda path: xr.open_dataarray(path, engine="dspk", chunks={}),
-        lambda path: (
-            xr.open_zarr(path).signal if path.is_dir() else np.memmap(path, "i2", "r")[None, 2:]
-        ),
-    ],
-    ids=["opened", "joined", "filtered", "backend", "plain"],
-)
-def test_an_input_is_never_overwritten(path, derive):
-    dk.save_recording(dk.as_recording(VALUES, sample_rate=30_000), path)
-    link = path.with_stem("link")
-    link.symlink_to(path)
-    for name in (path, link):
-        with pytest.raises(ValueError, match="is an input"):
-            dk.save_recording(derive(path), name, overwrite=True)
-    np.testing.assert_array_equal(dk.open_recording(path), VALUES)
 
 
 @pytest.mark.parametrize("part", ["lfp/c/0/0", "gain/c/0", "shank/c/0"])

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -108,7 +109,7 @@ def die_saving(paths):
     if not paths:
         os._exit(9)
     with dask.config.set(scheduler="sync"):
-        dk.save_recording(halfway(lambda: die_saving(paths[1:])), paths[0], overwrite=True)
+        dk.save_recording(halfway(partial(die_saving, paths[1:])), paths[0], overwrite=True)
 
 
 def test_a_killed_client(tmp_path):

@@ -5,6 +5,7 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from dask.tokenize import tokenize
@@ -90,3 +91,17 @@ def test_the_rate_follows_the_coordinate():
     ) == pytest.approx(1000)
     with pytest.raises(ValueError, match="not evenly spaced"):
         sample_rate_of(OURS[[0, 1, 5]])
+
+
+@pytest.mark.parametrize("kind", [pd.Timedelta, pd.Timedelta.to_pytimedelta, pd.Timedelta.to_numpy])
+def test_times_may_be_timedeltas(kind):
+    signal = xr.DataArray(np.arange(50), time_coordinates(50, 1000), "time")
+    one, early, late = (kind(pd.Timedelta(microseconds=n)) for n in (1000, 10_200, 12_000))
+    assert signal.sel(time=slice(early, late)).to_numpy().tolist() == [11, 12]
+    assert signal.sel(time=[early], method="nearest", tolerance=one) == 10
+
+
+@pytest.mark.parametrize("time", [np.nan, "noon", np.datetime64("2026-01-02")])
+def test_what_is_not_a_time_is_refused(time):
+    with pytest.raises(ValueError, match="a time is a number of seconds"):
+        OURS.sel(time=slice(time, None))

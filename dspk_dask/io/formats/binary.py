@@ -7,8 +7,8 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_number
-from dspk_dask.io.arguments import sample_type, whole_number
+from dspk_dask._types import positive_integer, positive_number
+from dspk_dask.io.arguments import integer_from_zero, sample_type
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile
 from dspk_dask.io.flat import FlatSamples
@@ -32,8 +32,8 @@ def streams(
         )
     if layout not in ("interleaved", "planar"):
         raise ValueError(f"layout must be 'interleaved' or 'planar', not {layout!r}")
-    n_channels = whole_number(n_channels, "n_channels")
-    header_bytes = whole_number(header_bytes, "header_bytes", 0)
+    n_channels = positive_integer(n_channels, "n_channels")
+    header_bytes = integer_from_zero(header_bytes, "header_bytes")
     rate, stored = positive_number(sample_rate, "sample_rate"), sample_type(dtype)
 
     file = PinnedFile.at(path)

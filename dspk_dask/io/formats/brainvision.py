@@ -1,5 +1,6 @@
 """BrainVision: a `.vhdr` text header beside a flat file of samples."""
 
+import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspk_dask._errors import RecordingError, warn_about_data
+from dspk_dask._errors import RecordingError, listed, warn_about_data
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
@@ -19,6 +20,7 @@ from dspk_dask.io.tables import interleaved
 KIND = "a BrainVision header"
 WORDS = {"INT_16": "i2", "UINT_16": "u2", "INT_32": "i4", "IEEE_FLOAT_32": "f4"}
 SECTIONS = ("common infos", "binary infos", "channel infos")
+NEW_SEGMENT = re.compile(r"\bMk\d+ *= *New Segment *,[^,\r\n]*, *(\d{1,18})", re.I)
 
 
 class Channel(NamedTuple):
@@ -105,7 +107,22 @@ def _describe(header: Header, n_stored: int, channels: list[Channel]) -> Descrip
             labels |= calibration(len(channels), [each.gain for each in channels])
         rate = positive_number(1e6 / interval, "the sample rate")
         rows = np.array([each.row for each in channels])
+        _warn_of_pauses(sibling(header.path, ".vmrk"))
         return Description(_samples(header, n_stored), rate, rows, labels)
+
+
+def _warn_of_pauses(markers: Path) -> None:
+    """The recorder marks where it was started again, and Analyzer where each epoch begins."""
+    try:
+        starts = {int(number) - 1 for number in NEW_SEGMENT.findall(read_header(markers))}
+    except RecordingError:
+        return  # The samples do not depend on the markers.
+    # Some recorders repeat the opening marker at the second sample.
+    if pauses := sorted(start for start in starts if start > 1):
+        warn_about_data(
+            f"{markers} says that a new segment starts at sample {listed(pauses, 5)}. The samples "
+            "are read as if evenly spaced, so cut them there before filtering"
+        )
 
 
 def _samples(header: Header, n_stored: int) -> FlatSamples:

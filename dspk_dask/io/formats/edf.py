@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import positive_number
-from dspk_dask.io.arguments import whole_number
+from dspk_dask._types import positive_integer, positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, decoded, parsing
@@ -126,7 +125,7 @@ def _number(text: str, name: str) -> float:
 
 
 def _count(text: str, name: str) -> int:
-    return whole_number(int(text) if text.isdecimal() else text, name)
+    return positive_integer(int(text) if text.isdecimal() else text, name)
 
 
 def _segments(header: Header, handle: FileIO) -> list[range]:

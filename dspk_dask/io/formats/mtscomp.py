@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask._types import positive_number
-from dspk_dask.io.arguments import sample_type, whole_number
+from dspk_dask._types import positive_integer, positive_number
+from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import PinnedFile, parsing, read_exactly, read_json, sibling
 from dspk_dask.io.tables import require_signal
@@ -68,7 +68,7 @@ def _table(index: PinnedFile) -> Table:
                 raise ValueError("chunk_bounds and chunk_offsets must rise from 0, in step")
         if content["algorithm"] != "zlib" or content["chunk_order"] not in ("C", "F"):
             raise ValueError("its algorithm must be zlib, and its chunk_order C or F")
-        n_channels = whole_number(content["n_channels"], "n_channels")
+        n_channels = positive_integer(content["n_channels"], "n_channels")
         stored = sample_type(str(content["dtype"]))
         most_samples = np.diff(offsets) * (_BEST_COMPRESSION / (n_channels * stored.itemsize))
         if (np.diff(bounds) > most_samples).any():

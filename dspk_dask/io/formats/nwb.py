@@ -15,6 +15,7 @@ from dspk_dask.io.files import PinnedFile, parsing
 from dspk_dask.io.flat import FlatSamples
 from dspk_dask.io.hdf5 import DatasetSamples, has_plain_type, open_hdf5
 from dspk_dask.io.tables import require_signal
+from dspk_dask.io.timestamps import even_step, usual_step
 
 KIND = "an NWB file"
 
@@ -101,6 +102,9 @@ def _electrodes(path: Path, series: Any, n_channels: int) -> dict[str, np.ndarra
         labels |= {"x": x, "y": y} if np.isfinite([x, y]).all() else {}
     if "group_name" in table:
         labels["shank"] = group_numbers(map(_text, column("group_name")))
+    if "inter_sample_shift" in table:
+        shifts = column("inter_sample_shift").astype(np.float64)
+        labels |= {"sample_shift": shifts} if np.isfinite(shifts).all() else {}
     return labels
 
 
@@ -110,11 +114,10 @@ def _rate(path: Path, series: Any) -> float:
     times = series["timestamps"]
     if len(times) < 2:
         raise ValueError(f"{series.name} has too few timestamps to have a rate")
-    step, mean_step = np.median(np.diff(times[:10_000])), (times[-1] - times[0]) / (len(times) - 1)
-    if abs(mean_step - step) > 1e-3 * abs(step):
+    if (step := even_step(times)) is None:
         warn_about_data(
             f"the timestamps of {series.name} in {path} are not evenly spaced. The samples are "
             "read as if they were"
         )
-        mean_step = step
-    return 1 / positive_number(float(mean_step), "the step between its timestamps")
+        step = usual_step(times)
+    return 1 / positive_number(step, "the step between its timestamps")

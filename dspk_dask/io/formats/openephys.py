@@ -23,6 +23,7 @@ from dspk_dask.io.files import (
     require_small,
     sibling,
 )
+from dspk_dask.io.formats import npy
 from dspk_dask.io.formats.neuropixels_sites import adc_delays, site_positions
 from dspk_dask.io.tables import interleaved
 
@@ -120,6 +121,7 @@ def _describe(
             ]
             labels |= calibration(len(rows), gains)
         samples = interleaved(data, len(entry["channels"]), np.dtype("<i2"))
+    _warn_of_gaps(data)
     odd = [each for each in entry["channels"] if _role(data.parent.name, each) == "other"]
     if odd and not role:
         warn_about_data(
@@ -130,6 +132,26 @@ def _describe(
         band = "LF" if _band(entry) == "lf" else "AP"
         labels |= _sites(structure.parents[1], data.parent.name, len(rows), band)
     return Description(samples, rate, rows, labels)
+
+
+def _warn_of_gaps(data: Path) -> None:
+    """Before version 0.6, the sample numbers were in `timestamps.npy`, which now holds seconds."""
+    path = data.with_name("sample_numbers.npy")
+    path = path if path.exists() else data.with_name("timestamps.npy")
+    try:
+        numbers = npy.streams(path)[0].describe().samples
+    except RecordingError:
+        return  # A crash leaves this file unfinished, and the samples do not depend on it.
+    if numbers.dtype.kind == "f" or numbers.shape[0] != 1:
+        return
+    ends, last = np.empty((2, 1, 1), numbers.dtype), numbers.shape[1] - 1
+    for end, place in zip(ends, (0, last), strict=True):
+        numbers.read_into(end, place)
+    if lost := ends[1].item() - ends[0].item() - last:
+        warn_about_data(
+            f"the sample numbers in {path} are not continuous: they end {abs(lost):,} samples "
+            f"{'late' if lost > 0 else 'early'}. The samples are read as if evenly spaced"
+        )
 
 
 def _sites(experiment: Path, stream: str, n_channels: int, band: str) -> dict[str, np.ndarray]:

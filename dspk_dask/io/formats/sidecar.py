@@ -12,7 +12,8 @@ import xarray as xr
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS, MAX_HEADER_BYTES
-from dspk_dask.io.arguments import sample_type, whole_number
+from dspk_dask._types import positive_integer
+from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, parsing, read_header, read_json, sibling
 from dspk_dask.io.flat import FlatSamples
@@ -40,8 +41,8 @@ def _describe(data: Path) -> Description:
     header = read_json(sidecar)
     with parsing(sidecar, "the sidecar of a saved recording"):
         require_known_version(sidecar, header)
-        n_channels = whole_number(header["n_channels"], "n_channels")
-        n_samples = whole_number(header["n_samples"], "n_samples")
+        n_channels = positive_integer(header["n_channels"], "n_channels")
+        n_samples = positive_integer(header["n_samples"], "n_samples")
         stored = sample_type(str(header["dtype"])).newbyteorder("<")
         if n_channels > MAX_CHANNELS or file.size != n_channels * n_samples * stored.itemsize:
             raise RecordingError(

@@ -11,7 +11,9 @@ import numpy as np
 
 from dspk_dask.io.channels import calibration, group_numbers, position_labels
 from dspk_dask.io.description import Description, Layout
+from dspk_dask.io.memmaps import mapped_files
 from dspk_dask.io.mne_raw import FIELD_TYPES, VOLTAGE, channel_groups, channel_labels, windows
+from dspk_dask.io.probes.sites import MICROMETRES
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ def _from_spikeinterface(recording: Any) -> Description:
         labels |= calibration(n_channels, gains, 0 if offsets is None else offsets)
     if recording.has_probe():
         axes = "xyz" if recording.has_3d_probe() else "xy"
-        labels |= position_labels(recording.get_channel_locations(axes=axes))
+        labels |= position_labels(recording.get_channel_locations(axes=axes) * _unit(recording))
     if (groups := recording.get_property("group")) is not None:
         labels["shank"] = group_numbers(groups)
     if (shifts := recording.get_property("inter_sample_shift")) is not None:
@@ -62,6 +64,14 @@ def _from_spikeinterface(recording: Any) -> Description:
         tuple(_paths_in(recording.to_dict(recursive=True), False)),
     )
     return Description(samples, recording.get_sampling_frequency(), np.arange(n_channels), labels)
+
+
+def _unit(recording: Any) -> float:
+    """Micrometres per unit of position. SpikeInterface does not convert a probe's own."""
+    units = {probe.si_units for probe in recording.get_probes()}
+    if len(units) > 1:
+        raise ValueError(f"the recording's probes have different units: {sorted(units)}")
+    return MICROMETRES[units.pop()]
 
 
 def _read_traces(recording: Any, out: np.ndarray, start: int) -> None:
@@ -78,6 +88,8 @@ def _paths_in(settings: Any, are_paths: bool) -> Iterator[Path]:
             yield from _paths_in(value, are_paths)
     elif are_paths and isinstance(settings, str | Path):
         yield Path(settings)
+    elif isinstance(settings, np.ndarray):
+        yield from mapped_files(settings)
 
 
 def _from_mne(raw: Any) -> Description:

@@ -1,6 +1,8 @@
 """The files that a lazy array reads, however deep in its graph they lie."""
 
 import gc
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._types import Array
-from dspk_dask.io.memmaps import mapping_of
+from dspk_dask.io.memmaps import mapped_files
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, partial, CellType, MethodType)
 # Other objects may lead anywhere: from a future, for one, to every graph that its client knows.
 _PACKAGES = {"dask", "dspk_dask", "xarray", "zarr"}
+_SAVED_NAME = re.compile(r"[.](bin|zarr)\b", re.I)
 
 
 def require_not_input(x: Array, targets: list[Path]) -> None:
@@ -30,7 +33,7 @@ def require_not_input(x: Array, targets: list[Path]) -> None:
 
 
 def _lies_in(source: Path, target: Path) -> bool:
-    for path in (source, *source.resolve().parents):
+    for path in (source, *Path(os.path.realpath(source)).parents):
         with suppress(OSError):
             if path.samefile(target):
                 return True
@@ -41,14 +44,16 @@ def _paths_in(root: Any) -> Iterator[Path]:
     pending, seen = [root], set()
     while pending:
         item = pending.pop()
-        if isinstance(item, str | int | float | type) or id(item) in seen:
+        if isinstance(item, int | float | type) or id(item) in seen:
             continue
         seen.add(id(item))
         if isinstance(item, Path):
             yield item
+        elif isinstance(item, str):
+            if _SAVED_NAME.search(item) and item.isprintable():
+                yield Path(item)
         elif isinstance(item, np.ndarray):
-            if (mapping := mapping_of(item)) is not None and mapping.filename:
-                yield Path(mapping.filename)
+            yield from mapped_files(item)
         elif isinstance(item, FunctionType):
             pending += item.__closure__ or ()
         elif isinstance(item, _CONTAINERS) or type(item).__module__.partition(".")[0] in _PACKAGES:

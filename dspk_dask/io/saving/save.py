@@ -117,8 +117,9 @@ def _rescaled(labels: Labels, n_channels: int, conversion: Conversion) -> Labels
     if gain is not None:
         scaled = gain.astype(np.float64) / conversion.scale
         return labels.with_channel_values("gain", scaled).with_attrs(units="count")
-    units = labels.units if conversion.dtype.kind == "f" else "count"
-    return labels.with_attrs(units=units, scale=conversion.scale)
+    earlier = labels.attrs.get("scale") if labels.units == "count" else None
+    scale = conversion.scale * (earlier if isinstance(earlier, float) else 1)
+    return labels.with_attrs(units="count", scale=scale)
 
 
 def _format_for(target: Path) -> tuple[Callable[..., Any], list[Path]]:

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from dspk_dask._errors import RecordingError
-from dspk_dask._labels.time_index import sample_rate_of
 from dspk_dask.io.description import Description, Layout, Samples, Stream
 from dspk_dask.io.files import PinnedFile, parsing, read_json
 from dspk_dask.io.formats.zarr_store.chunks import ChunkedSamples, ChunkFiles
-from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, as_text, require_known_version
+from dspk_dask.io.formats.zarr_store.labels import stored_labels
+from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, require_known_version
 from dspk_dask.io.tables import channel_axis, require_signal
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -91,33 +90,14 @@ def _describe(
         for key, label in arrays.items():
             if ours and label.ndim < 2:
                 _require_chunks(path / key, label, [slice(0, size) for size in label.shape])
-        signal = _labelled(path, name, axis)
-        coords = {
-            str(key): xr.Variable(each.dims, as_text(each.to_numpy()), each.attrs)
-            for key, each in signal.coords.items()
-            if each.ndim < 2 and (ours or "time" not in each.dims)
-        }
-        if ours:
-            return SavedLabels.from_header(header, coords, signal.attrs).describe(samples)
-        if {"scale_factor", "add_offset"} & set(array.attrs):
+        if not ours and {"scale_factor", "add_offset"} & set(array.attrs):
             raise ValueError(f"{name!r} is packed. Open it with xarray, and use as_recording")
-        attrs = {"sample_rate": header.get("sample_rate"), **signal.attrs}
-        attrs["sample_rate"] = attrs["sample_rate"] or sample_rate_of(signal[:, :4096])
-        attrs = {key: value for key, value in attrs.items() if value is not None}
-        return _in_chunks(SavedLabels(coords, attrs, name).describe(samples), array, axis)
+        description = stored_labels(path, name, axis, header).describe(samples)
+        return description if ours else _in_chunks(description, array, axis)
 
 
 def _in_chunks(description: Description, array: Any, axis: int) -> Description:
     return replace(description, chunk_length=array.chunks[0 if axis else -1])
-
-
-def _labelled(path: Path, name: str, axis: int) -> xr.DataArray:
-    """Without indexes, so that a stored time coordinate is not loaded."""
-    options: dict[str, Any] = {"consolidated": False, "create_default_indexes": False}
-    signal = xr.open_dataset(path, engine="zarr", **options)[name]
-    signal = signal.transpose() if axis else signal
-    names = zip(signal.dims, ("channel", "time"), strict=True)
-    return signal.rename({old: new for old, new in names if old != new})
 
 
 def _dims(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """An empty store with every label, laid out so that xarray opens it."""
 
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +9,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dspk_dask._errors import listed
 from dspk_dask._graph.source import samples_per_block
 from dspk_dask.io.formats.zarr_store.chunks import ChunkFiles
+from dspk_dask.io.formats.zarr_store.labels import has_spaces, open_labelled
 from dspk_dask.io.saved_labels import SavedLabels
+from dspk_dask.io.timestamps import Clock
+
+# xarray loads a time coordinate whole when it opens a store, and this many times take 1 GiB.
+MOST_STORED_TIMES = 2**27
+_TIMES_PER_CHUNK = 2**18
+_UNFIT_NAME = re.compile(r"|[.].*|__.*|zarr[.]json|.*[/\\].*", re.S)
 
 
 def create(
@@ -19,13 +28,11 @@ def create(
     import zarr
     from zarr.codecs import BytesCodec, TransposeCodec
 
-    coords = {name: _storable(variable) for name, variable in labels.coords.items()}
-    xr.Dataset(coords=coords, attrs=labels.header()).to_zarr(
-        path, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
-    )
+    _write_coordinates(path, labels)
     name = labels.name or ""
-    if not name.isidentifier() or name.startswith("__") or name in {"channel", "time", *coords}:
-        name = "signal" if "signal" not in coords else "recorded_signal"
+    name = name if name.isidentifier() and not name.startswith("__") else "signal"
+    while name in {"channel", "time", *labels.coords}:
+        name = f"recorded_{name}" if name.endswith("signal") else "signal"
     frame_bytes = shape[0] * dtype.itemsize
     length = min(samples_per_block(frame_bytes), shape[1])
     zarr.create_array(
@@ -41,6 +48,9 @@ def create(
         dimension_names=("channel", "time"),
         attributes=dict(labels.attrs),
     )
+    _require_same_labels(path, name, labels)
+    if labels.clock and shape[1] <= MOST_STORED_TIMES:
+        _write_times(path, shape[1], labels.clock)
     with warnings.catch_warnings():
         # Zarr 3 calls this an extension, and xarray warns where it is missing.
         warnings.filterwarnings("ignore", "Consolidated metadata")
@@ -51,6 +61,59 @@ def create(
     with (chunks.folder / str((shape[1] - 1) // length)).open("xb") as last:
         last.truncate(length * frame_bytes)
     return chunks.write
+
+
+def _write_coordinates(path: Path, labels: SavedLabels) -> None:
+    for key in filter(_UNFIT_NAME.fullmatch, labels.coords):
+        raise ValueError(
+            f"the coordinate {key!r} cannot name a Zarr array. Rename it, or save as .bin"
+        )
+    variables = {key: _storable(variable) for key, variable in labels.coords.items()}
+    coords = [key for key in variables if not has_spaces(key)]
+    xr.Dataset(variables, attrs=labels.header()).set_coords(coords).to_zarr(
+        path, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
+    )
+
+
+def _require_same_labels(path: Path, name: str, labels: SavedLabels) -> None:
+    """xarray acts on attributes such as `scale_factor`, which would change values in silence."""
+    try:
+        signal = open_labelled(path, name)
+        changed = [f"attrs[{key!r}]" for key in labels.attrs if key not in signal.attrs]
+        changed += [
+            f"the coordinate {key!r}"
+            for key, variable in labels.coords.items()
+            if not variable.identical(signal[key].variable)
+        ]
+    except (ValueError, OverflowError):
+        changed = ["the labels that hold dates or times"]
+    if changed:
+        raise ValueError(
+            f"xarray would not read {listed(changed)} back from Zarr unchanged: it acts on "
+            "attributes such as scale_factor, _FillValue and units of time. Rename or remove "
+            "those, or save as .bin"
+        )
+
+
+def _write_times(path: Path, n_samples: int, clock: Clock) -> None:
+    """For other readers. `open_recording` computes the times from the clock."""
+    import zarr
+
+    rate, first, step = clock
+    times = zarr.create_array(
+        path,
+        name="time",
+        shape=(n_samples,),
+        dtype=np.float64,
+        chunks=(min(n_samples, _TIMES_PER_CHUNK),),
+        compressors=None,
+        fill_value=np.nan,
+        dimension_names=("time",),
+        attributes={"units": "s"},
+    )
+    for start in range(0, n_samples, _TIMES_PER_CHUNK):
+        stop = min(start + _TIMES_PER_CHUNK, n_samples)
+        times[start:stop] = (first + step * np.arange(start, stop)) / rate
 
 
 def _storable(variable: xr.Variable) -> xr.Variable:

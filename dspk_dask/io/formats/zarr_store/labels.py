@@ -1,0 +1,81 @@
+"""The labels of a variable in a store, as xarray decodes them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._labels.time_index import is_in_seconds, sample_rate_of
+from dspk_dask._types import positive_number
+from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, as_text
+from dspk_dask.io.timestamps import Clock, clock_of
+
+
+def open_labelled(path: Path, name: str) -> xr.DataArray:
+    """Without indexes, so that a stored time coordinate is not loaded."""
+    options: dict[str, Any] = {"consolidated": False, "create_default_indexes": False}
+    dataset = xr.open_dataset(path, engine="zarr", **options)
+    unlisted = [key for key, each in dataset.items() if each.ndim < 2 and has_spaces(key)]
+    return dataset.set_coords(unlisted)[name]
+
+
+def has_spaces(name: Any) -> bool:
+    """A store lists its coordinates between spaces, so it has to leave such a name out."""
+    return any(map(str.isspace, name))
+
+
+def stored_labels(path: Path, name: str, axis: int, header: Mapping[str, Any]) -> SavedLabels:
+    signal = open_labelled(path, name)
+    signal = signal.transpose() if axis else signal
+    names = zip(signal.dims, ("channel", "time"), strict=True)
+    signal = signal.rename({old: new for old, new in names if old != new})
+
+    ours = header.get("format") == FORMAT_NAME
+    coords = {
+        str(key): _loaded(each.variable)
+        for key, each in signal.coords.items()
+        if each.ndim < 2 and key != "time" and (ours or "time" not in each.dims)
+    }
+    if ours:
+        labels = SavedLabels.from_header(header, coords, signal.attrs)
+    else:
+        rate = signal.attrs.get("sample_rate") or header.get("sample_rate")
+        labels = _at_rate(SavedLabels(coords, signal.attrs, name), rate)
+    if "time" not in signal.coords:
+        return labels
+
+    time = signal["time"].variable
+    if ours and labels.clock is None:
+        return replace(labels, coords={**coords, "time": _loaded(time)})
+    if time.dtype.kind in "mM":
+        return _at_rate(replace(labels, clock=None), sample_rate_of(signal[:, :4096]))
+    if is_in_seconds(time) and not (labels.clock and _keeps_to(time, labels.clock)):
+        return _timed_by(time, labels)
+    return labels
+
+
+def _timed_by(seconds: xr.Variable, labels: SavedLabels) -> SavedLabels:
+    """The times go before the attributes, which xarray leaves as they were when it selects."""
+    stated = labels.clock[0] if labels.clock else labels.attrs.get("sample_rate")
+    if clock := clock_of(seconds, stated and positive_number(stated, "sample_rate")):
+        return _at_rate(replace(labels, clock=clock), clock[0] / abs(clock[2]))
+    labels = replace(labels, coords={**labels.coords, "time": _loaded(seconds)}, clock=None)
+    return _at_rate(labels, None) if len(seconds) > 1 else labels
+
+
+def _keeps_to(seconds: xr.Variable, clock: Clock) -> bool:
+    rate, first, step = clock
+    ends = np.array([0, len(seconds) - 1])
+    return np.array_equal(seconds[ends], (first + ends * step) / rate)
+
+
+def _at_rate(labels: SavedLabels, rate: Any) -> SavedLabels:
+    attrs = {key: value for key, value in labels.attrs.items() if key != "sample_rate"}
+    return replace(labels, attrs=attrs if rate is None else {**attrs, "sample_rate": rate})
+
+
+def _loaded(variable: xr.Variable) -> xr.Variable:
+    return xr.Variable(variable.dims, as_text(variable.to_numpy()), variable.attrs)

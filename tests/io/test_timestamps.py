@@ -1,0 +1,51 @@
+"""Gaps and rounding in the times that a format stores beside its samples."""
+
+import h5py
+import numpy as np
+import pytest
+
+import dspk_dask as dk
+from tests.io import writers
+
+VALUES = writers.noise()
+NUMBERS = np.arange(VALUES.shape[1])
+
+
+@pytest.mark.parametrize("name", ["sample_numbers.npy", "timestamps.npy"])
+def test_openephys_warns_of_lost_samples(tmp_path, name):
+    path = writers.openephys(tmp_path, VALUES).with_name("continuous") / "Rhythm" / name
+    for harmless in (NUMBERS + 2**40, NUMBERS[:0], NUMBERS / 30_000):
+        np.save(path, harmless)
+        dk.open_recording(tmp_path)
+    np.save(path, NUMBERS + 500 + 128 * (NUMBERS > 700))
+    with pytest.warns(dk.DataWarning, match=f"{name}.*128 samples late"):
+        np.testing.assert_array_equal(dk.open_recording(tmp_path), VALUES)
+
+
+def nwb_with(folder, timestamps):
+    with h5py.File(path := writers.nwb(folder, VALUES), "r+") as root:
+        del root["acquisition/ElectricalSeries/starting_time"]
+        root["acquisition/ElectricalSeries/timestamps"] = timestamps
+    return dk.open_recording(path)
+
+
+def test_nwb_times_rounded_to_microseconds_give_the_true_rate(tmp_path):
+    rec = nwb_with(tmp_path, np.round(7 + NUMBERS / 30_000, 6))
+    assert rec.sample_rate == pytest.approx(30_000, abs=1)
+
+
+@pytest.mark.parametrize("after", [0, 640, 1278])
+def test_nwb_warns_of_one_lost_sample(tmp_path, after):
+    with pytest.warns(dk.DataWarning, match="not evenly spaced"):
+        rec = nwb_with(tmp_path, (NUMBERS + (after < NUMBERS)) / 500)
+    assert rec.sample_rate == pytest.approx(500)
+
+
+def test_brainvision_warns_of_a_pause(tmp_path):
+    path = writers.brainvision(tmp_path, VALUES)
+    markers = "[Marker Infos]\r\nMk1=New Segment,,1,1,0\r\nMk2=Stimulus,S  1,300,1,0\r\n"
+    path.with_suffix(".vmrk").write_text(markers)
+    dk.open_recording(path)
+    path.with_suffix(".vmrk").write_text(markers + "Mk3=New Segment,,701,1,0\r\n")
+    with pytest.warns(dk.DataWarning, match="starts at sample 700"):
+        np.testing.assert_array_equal(dk.open_recording(path), VALUES)
