@@ -38,7 +38,7 @@ class SegmentPrimitives(Protocol):
         monoid: Monoid,
         centres: Block | None = None,
     ) -> tuple[Block, Block]:
-        """The same for int64 labels below `n_labels`, on either device, and each label's count."""
+        """The same for int64 labels below `n_labels`, beside the block, and each label's count."""
 
     def scan_segments(
         self,

@@ -156,6 +156,16 @@ def _views(array: Block, chunks: Chunks, axes: Sequence[int]) -> Callable[[Index
     return view
 
 
+def _storable(array: Block) -> np.ndarray:
+    """On the host, as a scheduler may have no GPU, and safe from the caller's later writes."""
+    if is_cupy(array):
+        return array.get()
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return array.copy(order="K") if array.flags.writeable and owner.flags.owndata else array
+
+
 class _Threads:
     def __init__(self, chunks: Chunks, like: Block) -> None:
         self.chunks, self._like = chunks, like
@@ -210,7 +220,9 @@ class _Graph:
                 "compute_chunk_sizes() on the Dask arrays first"
             )
         if not is_lazy(array):
-            return _views(array, self.chunks, axes)
+            # Dask hashes memory without its strides, so it takes a square for its transpose.
+            self._token = tokenize(self._token, array.strides)
+            return _views(_storable(array), self.chunks, axes)
         changes = {
             k: sizes
             for k, sizes in enumerate(wanted)

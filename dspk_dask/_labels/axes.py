@@ -45,7 +45,7 @@ def _moved(data: Array, source: int, destination: int) -> Array:
 
 def unwrap_along(x: Signal, axis: Any, dim: Hashable, name: str) -> tuple[Array, "Along"]:
     """The data with the working axis last, and what is needed to label a result."""
-    data = _array(x)
+    data = _array(x, name)
     if len(data.shape) == 0:
         raise ValueError(f"{name} must have an axis to work along, but it is the scalar {x!r}")
     labels = Labels()
@@ -106,7 +106,7 @@ class Along:
                     f"pass dim={value.dims[0]!r}"
                 )
             self._require_same_indexes(value, name)
-        data, length = _array(value), self.shape[self.axis]
+        data, length = _array(value, name), self.shape[self.axis]
         if data.ndim != 1 or abs(data.shape[0] - length) > 0:  # An unknown size passes.
             raise ValueError(
                 f"{name} has shape {data.shape}; it needs one value for each of the {length} "
@@ -124,7 +124,7 @@ class Along:
             data = value.variable.transpose(*(dim for dim in dims if dim in value.dims)).data
             new_axes = [slice(None) if dim in value.dims else None for dim in dims]
         else:
-            data = _array(value)
+            data = _array(value, name)
             new_axes = [None] * (len(shape) - data.ndim)
         lined_up = data[(*new_axes, ...)] if None in new_axes else data
         pairs = zip(lined_up.shape, shape, strict=False)
@@ -175,16 +175,16 @@ class Along:
 
     def grouped(self, data: Array, dim: str, *, numbered: bool = False) -> Signal:
         """Label data in which the new dimension `dim` takes the place of the working one."""
-        labels, dim = self.labels.without_dim(self.dim), self.unused(dim)
-        dims = tuple(dim if old == self.dim else old for old in labels.dims)
+        labels, new = self.labels.without_dim(self.dim), self.unused(dim)
+        dims = tuple(new if old == self.dim else old for old in labels.dims)
         result = labels.wrap(_moved(data, -1, self.axis), dims)
         if numbered and labels.dims:
-            return result.assign_coords({dim: np.arange(data.shape[-1])})
+            return result.assign_coords({new: np.arange(data.shape[-1])})
         return result
 
-    def unused(self, dim: str) -> str:
+    def unused(self, dim: str) -> Hashable:
         taken = {*self.labels.without_dim(self.dim).variables, *self.labels.dims} - {self.dim}
-        return self.unused(f"{dim}_2") if dim in taken else dim
+        return _unused(dim, taken)
 
     def named_like(self, other: Any) -> Self:
         """For a result that holds the values of another argument."""
@@ -196,9 +196,15 @@ class Along:
         return replace(self.labels, variables={}, indexes={}).wrap(data, (self.unused(dim),))
 
 
-def _array(value: Any) -> Array:
+def _unused(dim: Hashable, taken: set[Hashable]) -> Hashable:
+    return _unused(f"{dim}_2", taken) if dim in taken else dim
+
+
+def _array(value: Any, name: str) -> Array:
     """Lists, scalars and pandas objects become NumPy's. Chunked arrays are never loaded."""
     data = unlabelled(value)
+    if isinstance(getattr(data, "_meta", data), np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost: pass {name}.filled()")
     is_block = hasattr(data, "strides") and not isinstance(data, np.generic)
     return data if is_block or hasattr(data, "chunks") else np.asarray(data)
 
@@ -216,10 +222,28 @@ def along_datasets(function: Callable[P, Any]) -> Callable[P, Any]:
             raise ValueError("a Dataset's variables have no common axis numbers: pass dim=")
         dim: Any = _working_dim(tuple(dataset.dims), -1, options.get("dim"))
         options["dim"] = dim
-        results = over_datasets(function, dim)(*args, **options)
+        taken = {*dataset.data_vars, *dataset.drop_dims(dim).coords, *dataset.dims} - {dim}
+        results = over_datasets(_avoiding(taken, function), dim)(*args, **options)
         return results if isinstance(results, xr.Dataset) else _pair(dataset, dim, results)
 
     return mapped
+
+
+def _avoiding(taken: set[Hashable], function: Callable[..., Any]) -> Callable[..., Any]:
+    """A new dimension must not take a name that something else in the Dataset has."""
+
+    @functools.wraps(function)
+    def renaming(variable: xr.DataArray, *args: Any, **options: Any) -> Any:
+        def renamed(part: xr.DataArray) -> xr.DataArray:
+            clashes = (set(part.dims) - set(variable.dims)) & taken
+            return part.rename({dim: _unused(dim, taken) for dim in clashes}) if clashes else part
+
+        result = function(variable, *args, **options)
+        if isinstance(result, xr.DataArray):
+            return renamed(result)
+        return getattr(result, "_make", tuple)(map(renamed, result))
+
+    return renaming
 
 
 def _pair(dataset: xr.Dataset, dim: Any, pairs: dict[Hashable, Any]) -> Any:

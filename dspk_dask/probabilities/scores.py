@@ -21,27 +21,27 @@ def probability_dtype(dtype: np.dtype) -> np.dtype:
 class Scoring(NamedTuple):
     dtype: np.dtype
     scale: float
-    is_plain: bool
-    """Whether `x` itself can go to the kernels, which then apply the scale."""
+    kernels_scale: bool
+    """Whether the kernels apply the scale. They subtract the peak first, which loses no digits."""
     bias_function: Callable[..., Any] | None
     axis: int
 
     @property
     def kernel_scale(self) -> float:
-        return self.scale if self.is_plain else 1.0
+        return self.scale if self.kernels_scale else 1.0
 
     @np.errstate(all="ignore")
     def scores(
         self, block: Block, bias: Block | None, where: Block | None, corner: tuple[int, ...]
     ) -> Block:
         """What is still to be multiplied by `kernel_scale`."""
-        if self.is_plain:
+        if self.kernels_scale and where is None:
             return block.astype(self.dtype, copy=False)
         xp, scores = backend_of(block).xp, block.astype(self.dtype)
         masks = [] if where is None else [~fitted(where, block, "where")]
         if self.scale <= 0:
             masks.append(scores == -np.inf)
-        if self.scale != 1:
+        if self.scale != self.kernel_scale:
             scores *= self.scale
         if self.bias_function is not None:
             bias = self._computed_bias(block, corner)
@@ -63,11 +63,21 @@ class Scoring(NamedTuple):
             span.reshape([-1 if k == axis else 1 for k in range(ndim)])
             for axis, span in enumerate(spans)
         ]
-        bias = _graph.as_array(self.bias_function(*indices), "the result of bias")
+        bias = _checked_bias(self.bias_function(*indices), "the result of bias")
         if bias.ndim > ndim:
             raise ValueError(f"bias gave shape {bias.shape}, but x has only {ndim} axes")
         bias = beside(block, bias.reshape((1,) * (ndim - bias.ndim) + bias.shape))
         return xp.moveaxis(bias, self.axis, -1)
+
+
+def _checked_bias(bias: Any, name: str) -> Array:
+    bias = _graph.as_array(bias, name)
+    if bias.dtype == bool:
+        raise TypeError(
+            f"{name} holds booleans, which would add 0 or 1 and mask nothing: pass a mask as "
+            "where=, or use np.where(mask, 0, -np.inf)"
+        )
+    return bias
 
 
 def fitted(part: Block, block: Block, name: str) -> Block:
@@ -92,13 +102,13 @@ def checked_scoring(
         for axis in range(x.ndim):
             _graph.known_length(x, axis, "a bias function")
     bias = None if function or bias is None else along.per_element(bias, "bias")
-    bias = None if bias is None else _graph.as_array(bias, "bias")
+    bias = None if bias is None else _checked_bias(bias, "bias")
     if where is not None:
         where = _graph.as_array(along.per_element(where, "where"), "where")
         if where.dtype != bool:
             raise TypeError(f"where must be a boolean mask, not {where.dtype} values")
     dtype = probability_dtype(x.dtype)
     in_range = float(np.finfo(dtype).tiny) < float(scale) < float(np.finfo(dtype).max)
-    is_plain = function is None and bias is None and where is None and in_range
-    scoring = Scoring(dtype, float(scale), is_plain, function, along.axis)
+    kernels_scale = function is None and bias is None and in_range
+    scoring = Scoring(dtype, float(scale), kernels_scale, function, along.axis)
     return scoring, (bias, where, Corner() if function else None)

@@ -54,7 +54,7 @@ def _converted(dtype: np.dtype, name: str, block: Block) -> Block:
     return block.astype(dtype, copy=False)
 
 
-def host_offsets(value: Any, name: str) -> np.ndarray:
+def host_offsets(value: Any, name: str, *, copy: bool = False) -> np.ndarray:
     """An int64 vector. Offsets decide which tasks there are, so lazy ones are computed now."""
     data = integers(value, name)
     if data.ndim != 1:
@@ -65,7 +65,7 @@ def host_offsets(value: Any, name: str) -> np.ndarray:
     data = on_host(data.compute() if _graph.is_lazy(data) else data)
     if data.dtype == np.uint64:
         data = _converted(np.dtype(np.int64), name, data)
-    return np.ascontiguousarray(data, np.int64)
+    return data.astype(np.int64, order="C", copy=copy)
 
 
 class Segments(NamedTuple):
@@ -79,17 +79,20 @@ class Segments(NamedTuple):
         return cls(offsets[:-1], offsets[1:], is_partition=True)
 
     @classmethod
-    def checked(cls, segments: Any, length: int) -> Self:
-        """The user's argument, for an axis of this length."""
+    def checked(cls, segments: Any, x: Array, needed_by: str) -> Self:
+        """The user's argument, for the last axis of `x`."""
+        length = _graph.known_length(x, -1, needed_by)
+        # Kernels trust the offsets, which the caller could change before a lazy result is computed.
+        read = partial(host_offsets, copy=_graph.is_lazy(x))
         if isinstance(segments, tuple) and len(segments) == 2 and not np.isscalar(segments[0]):
-            result = cls(host_offsets(segments[0], "begins"), host_offsets(segments[1], "ends"))
+            result = cls(read(segments[0], "begins"), read(segments[1], "ends"))
             if len(result.begins) != len(result.ends):
                 raise ValueError(
                     f"segments has {len(result.begins)} begins but {len(result.ends)} ends; each "
                     "segment needs one of each"
                 )
         else:
-            offsets = host_offsets(segments, "segments")
+            offsets = read(segments, "segments")
             if len(offsets) == 0:
                 raise ValueError("segments is empty, but n segments need n + 1 offsets")
             if not 0 <= offsets[0] <= length:

@@ -47,10 +47,10 @@ def stable_order(keys: Block, begins: np.ndarray, ends: np.ndarray, descending: 
 
 def taken(block: Block, order: Block) -> Block:
     """`take_along_axis` for a block that may broadcast against `order`."""
+    xp, block = backend_of(order).xp, beside(order, block)
     if block.ndim == 1 and len(block) == len(order):
         return block.take(order)
-    xp = backend_of(order).xp
-    return xp.take_along_axis(xp.broadcast_to(beside(order, block), order.shape), order, axis=-1)
+    return xp.take_along_axis(xp.broadcast_to(block, order.shape), order, axis=-1)
 
 
 def _in_every_slice(
@@ -75,8 +75,9 @@ def _equal_means_identical(values: Block) -> bool:
 
 
 def _reverse_order(values: Block) -> None:
-    xp = backend_of(values).xp
-    (xp.negative if values.dtype.kind == "f" else xp.invert)(values, out=values)
+    """By bits, since a GPU's own negation would flush the smallest floats to zero."""
+    bits = values.view(f"i{values.itemsize}")
+    bits ^= np.iinfo(bits.dtype).min if values.dtype.kind == "f" else -1
 
 
 def _ranks(keys: Block, descending: bool) -> tuple[Block, int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import empty_like_blocks
+from dspk_dask._backends import beside, empty_like_blocks
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph.grids import PerPosition
 from dspk_dask._graph.slices import fold_slices
@@ -86,7 +86,7 @@ def segmented_reduce(
     statistic. Only the blocks that they touch are read. The other arguments are those of `reduce`.
     """
     data, along, arithmetic = operands_of(values, "values", op, dtype, axis, dim, reduces=True)
-    checked = Segments.checked(segments, _graph.known_length(data, -1, "segmented_reduce"))
+    checked = Segments.checked(segments, data, "segmented_reduce")
     initial = arithmetic.checked_initial(initial, along)
     return along.grouped(reduce_windows(data, checked, Reduction(arithmetic), initial), "segment")
 
@@ -131,7 +131,7 @@ def reduce_by_label(
 def _of_labels(reduction: Reduction, n_labels: int, block: Block, row: Block) -> Totals:
     labels = matching(row, block, "labels")
     _require_below(n_labels, labels)
-    return reduction.of_labels(block, labels.astype(np.int64, copy=False), n_labels)
+    return reduction.of_labels(block, beside(block, labels.astype(np.int64, copy=False)), n_labels)
 
 
 def _require_below(n_labels: int, labels: Block) -> None:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import beside, empty_like_blocks
+from dspk_dask._backends import backend_named, beside, empty_like_blocks, on_host
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph.arrays import aligned_with
 from dspk_dask._graph.grids import PerPosition, rechunked
 from dspk_dask._graph.scanning import Step, scan
 from dspk_dask._labels.axes import along_datasets
-from dspk_dask._types import Array, Block, Signal
+from dspk_dask._types import Array, Block, Signal, is_cupy
 from dspk_dask.segments.arithmetic import operands_of
 from dspk_dask.segments.keys import Rim, SameKey, matching, require_same_key, runs_of
 from dspk_dask.segments.totals import Reduction, Totals
@@ -66,8 +66,21 @@ def reduce_by_key(
         runs = runs_of(along.per_position(vector, "keys"), same_key)
         result, firsts = reduce_windows(data, runs, reduction), vector[beside(vector, runs.begins)]
         if _graph.is_lazy(data):
-            firsts = aligned_with(firsts, result.chunks[-1], "keys")
+            firsts = _lazy_keys(firsts, result.chunks[-1])
     return Runs(along.grouped(result, "run"), along.named_like(keys).vector(firsts, "run"))
+
+
+def _lazy_keys(keys: Block, sizes: tuple[int, ...]) -> Array:
+    """The graph holds them on the host, as a scheduler may have no GPU."""
+    stored = aligned_with(on_host(keys), sizes, "keys")
+    if not is_cupy(keys):
+        return stored
+    meta = empty_like_blocks(keys, keys.dtype, 1)
+    return _graph.map_blocks(_uploaded, stored, name="upload", meta=meta)
+
+
+def _uploaded(block: np.ndarray) -> Block:
+    return backend_named("gpu").upload(block)
 
 
 class _FirstKey(NamedTuple):

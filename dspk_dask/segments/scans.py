@@ -94,7 +94,7 @@ def segmented_scan(
     was; `out` may then have any length.
     """
     data, along, arithmetic = operands_of(values, "values", op, dtype, axis, dim, reduces=False)
-    checked = Segments.checked(segments, _graph.known_length(data, -1, "segmented_scan"))
+    checked = Segments.checked(segments, data, "segmented_scan")
     order = checked.disjoint_order("the segments of a scan")
     initial = arithmetic.checked_initial(initial, along)
     if out is None:

@@ -93,7 +93,7 @@ class _Sort(NamedTuple):
         data = _graph.as_array(data, "values")
         if key is not None and not callable(key):
             raise TypeError(f"key must be a function of an array, not {key!r}")
-        checked = Segments.checked(segments, _graph.known_length(data, -1, name))
+        checked = Segments.checked(segments, data, name)
         checked = checked.taken(checked.disjoint_order("the segments of a sort"))
         *others, sizes = pieces_of(data)
         sizes = _between_segments(sizes, checked)

@@ -96,3 +96,15 @@ def test_persisted_and_derived_blocks_on_a_cluster(cluster):
 def test_a_mistake_is_named_at_the_call(options, message):
     with nothing_computes(), pytest.raises((ValueError, TypeError), match=message):
         dk.softmax(da.ones((2, 3), chunks=1), **options)
+
+
+def test_a_mask_costs_no_digits_of_scaled_scores():
+    scores = np.float32([1e6, 1e6 + 1, 5e6])
+    result = dk.softmax(scores, scale=0.3, where=[True, True, False])
+    np.testing.assert_allclose(result, np.array([1, np.exp(0.3), 0]) / (1 + np.exp(0.3)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("bias", [np.tri(3, dtype=bool), lambda i, j: j <= i])
+def test_a_mask_passed_as_the_bias_is_refused(bias):
+    with pytest.raises(TypeError, match="holds booleans"):
+        dk.softmax(np.zeros((3, 3)), bias=bias)

@@ -1,5 +1,6 @@
 import itertools
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import pytest
@@ -134,3 +135,38 @@ def test_the_benchmark_runs(cp, tmp_path):
     from benchmarks import gpu_segments
 
     assert len(list(gpu_segments.run(tmp_path, n_samples=4))) == 9
+
+
+WITH_OPERAND = {
+    "labels": lambda x, vector: dk.reduce_by_label(x, vector, n_labels=3),
+    "keys": lambda x, vector: dk.reduce_by_key(x, vector).keys,
+    "offsets": dk.segmented_scan,
+    "where": lambda x, vector: dk.softmax(x, where=vector > 0),
+    "bias": lambda x, vector: dk.logsumexp(x, bias=vector),
+    "payload": lambda x, vector: dk.segmented_sort(x, [0, 6], payload=vector)[1],
+    "gradient": dk.softmax_gradient,
+}
+VALUES, VECTOR = np.array([3.0, 1, 2, 6, 5, 4]), np.array([0, 0, 1, 1, 1, 2])
+
+
+@pytest.mark.parametrize("operand", WITH_OPERAND)
+def test_a_scheduler_needs_no_gpu_to_read_the_graph(cp, operand):
+    job = WITH_OPERAND[operand]
+    lazy = job(dk.to_device(da.from_array(VALUES, 4)), cp.asarray(VECTOR))
+    graph = cloudpickle.dumps(dict(lazy.dask))
+    assert b"cupy" not in graph and b"_backends.cuda" not in graph
+    np.testing.assert_allclose(lazy.compute(scheduler="sync").get(), job(VALUES, VECTOR))
+
+
+@pytest.mark.parametrize("operand", ["labels", "keys", "offsets", "where", "bias"])
+def test_small_operands_on_the_gpu_serve_values_on_the_host(cp, operand):
+    job, vector = WITH_OPERAND[operand], cp.asarray(VECTOR)
+    for values in (VALUES, da.from_array(VALUES, 4)):
+        for small in (vector, dk.to_device(da.from_array(VECTOR, 3))):
+            np.testing.assert_allclose(dk.to_host(job(values, small)), job(VALUES, VECTOR))
+
+
+def test_a_descending_sort_keeps_the_smallest_floats(cp):
+    values = np.float32([1e-45, 3e-45, -1e-45, 1])
+    result = dk.segmented_sort(cp.asarray(values), [0, 4], descending=True)
+    np.testing.assert_array_equal(result.get(), np.sort(values)[::-1])

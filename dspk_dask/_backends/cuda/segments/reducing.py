@@ -7,7 +7,7 @@ from dspk_dask._backends.cuda.segments import jobs
 from dspk_dask._backends.cuda.transfer import download, upload
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import Monoid
-from dspk_dask._types import Block, is_cupy
+from dspk_dask._types import Block
 
 
 def reduce_segments(
@@ -29,7 +29,6 @@ def reduce_labels(
     block: Block, labels: Block, n_labels: int, monoid: Monoid, centres: Block | None = None
 ) -> tuple[Block, Block]:
     """A stable sort makes each label a segment, which needs no atomic sums."""
-    labels = labels if is_cupy(labels) else upload(labels)
     positions = cupy.argsort(labels)
     edges = cupy.searchsorted(labels[positions], cupy.arange(n_labels + 1))
     offsets = download(edges)
