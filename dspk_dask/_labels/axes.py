@@ -203,6 +203,8 @@ def _unused(dim: Hashable, taken: set[Hashable]) -> Hashable:
 def _array(value: Any, name: str) -> Array:
     """Lists, scalars and pandas objects become NumPy's. Chunked arrays are never loaded."""
     data = unlabelled(value)
+    if isinstance(data, xr.Dataset):
+        raise TypeError(f"{name} is a Dataset, but one array is needed: pass one of its variables")
     if isinstance(getattr(data, "_meta", data), np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: pass {name}.filled()")
     is_block = hasattr(data, "strides") and not isinstance(data, np.generic)
@@ -220,6 +222,8 @@ def along_datasets(function: Callable[P, Any]) -> Callable[P, Any]:
             return function(*args, **options)
         if options.pop("axis", -1) != -1:
             raise ValueError("a Dataset's variables have no common axis numbers: pass dim=")
+        if not isinstance(options.get("out"), xr.Dataset | None):
+            raise TypeError("a Dataset's variables cannot share one out: pass a Dataset as out")
         dim: Any = _working_dim(tuple(dataset.dims), -1, options.get("dim"))
         options["dim"] = dim
         taken = {*dataset.data_vars, *dataset.drop_dims(dim).coords, *dataset.dims} - {dim}

@@ -30,10 +30,16 @@ def require_same_key(same_key: Any) -> None:
         raise TypeError(f"same_key must be a function of two arrays, not {same_key!r}")
 
 
+def widened(block: Block) -> Block:
+    """For a caller's function, in which `abs(a)` or `b - a` would wrap in a narrow type."""
+    is_narrow = block.dtype.kind in "iu" and block.dtype.itemsize < 8
+    return block.astype(np.int64) if is_narrow else block
+
+
 def _differ(earlier: Block, later: Block, same_key: SameKey) -> Block:
     if same_key is None:
         return earlier != later
-    same = same_key(earlier, later)
+    same = same_key(widened(earlier), widened(later))
     if getattr(same, "shape", None) != earlier.shape or same.dtype != bool:
         raise TypeError(
             "same_key(a, b) must compare two arrays element by element and give booleans of shape "

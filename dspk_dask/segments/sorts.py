@@ -15,6 +15,7 @@ from dspk_dask._graph.slices import map_aligned
 from dspk_dask._labels.axes import Along, along_datasets, unwrap_along
 from dspk_dask._types import Array, Block, Signal, require_real
 from dspk_dask.segments.carry import Cut
+from dspk_dask.segments.keys import widened
 from dspk_dask.segments.offsets import Segments
 from dspk_dask.segments.ordering import sorted_values, stable_order, taken
 
@@ -48,7 +49,8 @@ def segmented_sort(
     descending
         Largest first. Equal values still keep their order, and NaN is still last.
     key
-        An elementwise function of an array, such as `abs`, whose results decide the order.
+        An elementwise function of an array, such as `abs`, whose results decide the order. It
+        receives narrower integers as int64.
     """
     sort, along = _Sort.of(values, segments, descending, key, axis, dim, "segmented_sort")
     along = along.holding("value").reordered()
@@ -155,7 +157,7 @@ def _values(descending: bool, key: Key, block: Block, cut: Cut) -> Block:
 
 
 def _order(descending: bool, key: Key, is_global: bool, block: Block, cut: Cut) -> Block:
-    keys = block if key is None or block.size == 0 else key(block)
+    keys = block if key is None or block.size == 0 else key(widened(block))
     if getattr(keys, "shape", None) != block.shape:
         raise ValueError(
             f"key must work element by element, but for an array of shape {block.shape} it gave "

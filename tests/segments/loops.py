@@ -113,6 +113,8 @@ def runs(keys, same=operator.eq):
 
 
 def argsort(values, pairs, descending, key):
+    if values.dtype.kind == "i":
+        values = values.astype(np.int64)  # A key is given widened integers.
     values, order = (key(values) if key else values).tolist(), list(range(len(values)))
     for begin, end in pairs:
         numbers = [k for k in range(begin, end) if values[k] == values[k]]

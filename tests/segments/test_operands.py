@@ -1,4 +1,6 @@
-"""What a lazy result does with the operands that it is given."""
+"""What becomes of the arrays and functions that are given beside the values."""
+
+import math
 
 import dask
 import dask.array as da
@@ -67,3 +69,30 @@ def test_a_new_dimension_avoids_the_names_in_a_dataset():
     assert (sums["size"].dims, sums["size"].values.tolist()) == (("label_2",), [4, 6])
     values, keys = dk.reduce_by_key(peaks, peaks.run)
     assert (values.run.dims, keys.dims, set(values.coords)) == (("run_2",), ("run_2",), set())
+
+
+def test_the_variables_of_a_dataset_do_not_share_one_out():
+    dataset = xr.Dataset({"a": ("time", X[0]), "b": ("time", X[1])})
+    with pytest.raises(TypeError, match="pass a Dataset as out"):
+        dk.segmented_scan(dataset, [0, 6], out=xr.zeros_like(dataset.a))
+    out = xr.zeros_like(dataset)
+    dk.segmented_scan(dataset, [0, 6], out=out)
+    np.testing.assert_allclose([out.a, out.b], X[:2].cumsum(axis=1))
+
+
+def test_narrow_integers_do_not_wrap_in_a_key_function():
+    samples = np.int16([-32768, 32767, 1])
+    assert dk.segmented_sort(samples, [0, 3], key=abs).tolist() == [1, 32767, -32768]
+    runs = dk.reduce_by_key([1, 1, 1], samples, same_key=lambda a, b: abs(b - a) < 5)
+    assert runs.values.tolist() == [1, 1, 1]
+
+
+def _length(a, b):
+    return math.hypot(a, b)
+
+
+@pytest.mark.parametrize("function", [_length, lambda a, b: _length(a, b)])
+def test_an_operator_is_not_truncated_in_silence(function):
+    with pytest.raises(ValueError, match="not an exact int64"):
+        dk.scan([3, 1], dk.Operator(function, 0))
+    assert dk.scan([3, 4], dk.Operator(function, 0.0)).tolist() == [3, 5]
