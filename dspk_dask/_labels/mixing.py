@@ -38,7 +38,9 @@ def mixed_labels(labels: Labels, matrix: Any, shape: tuple[int, ...]) -> Labels:
         )
     if labels.single and shape[0] > 1:
         raise ValueError(f"x has no channel axis for {shape[0]} outputs: give it one of length 1")
-    labels = labels.without(*_NO_LONGER_TRUE).with_attrs(units=attrs.get("output_units"))
+    labels = labels.without(*_NO_LONGER_TRUE).with_attrs(
+        units=attrs.get("output_units"), scale=None
+    )
     if not labels.dims or labels.single:
         return labels
     shifts = labels.of_channels("sample_shift", shape[1])

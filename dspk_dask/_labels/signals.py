@@ -14,7 +14,13 @@ _CHANNEL_DIMS = ("channel", "component")
 
 
 def unlabelled(value: Any) -> Any:
-    return value.data if isinstance(value, xr.DataArray) else value
+    if not isinstance(value, xr.DataArray):
+        return value
+    if value.chunks is None and "preferred_chunks" in value.encoding and not value._in_memory:
+        # Opened by xarray without chunks=, so `data` would read the whole file.
+        sizes = {dim: -1 if dim in _CHANNEL_DIMS else "auto" for dim in value.dims}
+        return value.variable.chunk(sizes).data
+    return value.data
 
 
 def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:

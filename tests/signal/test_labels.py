@@ -81,3 +81,12 @@ def test_datasets_keep_names_and_rates_true(rec):
     clips = dk.snippets(dataset, dk.detect_peaks(dataset, threshold=2))
     assert clips["b"].channel.values.tolist() == list("abcd")
     assert dk.highpass(dataset.isel(time=slice(None, None, 10)), 300).sample_rate == RATE / 10
+
+
+def test_a_file_that_xarray_opened_without_chunks_stays_lazy(rec, tmp_path):
+    dk.save_recording(rec, tmp_path / "x.bin", dtype="int16", scale=10)
+    opened = xr.open_dataarray(tmp_path / "x.bin", engine="dspk")
+    white = dk.whiten(opened)
+    assert (white.chunks is not None, "scale" in white.attrs) == (True, False)
+    np.testing.assert_array_equal(dk.covariance(opened), dk.covariance(opened.compute()))
+    assert dk.covariance(opened.load()).chunks is None
