@@ -160,8 +160,8 @@ def _in_chunks(x: Array, chunks: tuple[_Sizes, ...]) -> da.Array:
 def _stored(x: Block, chunks: tuple[_Sizes, ...]) -> da.Array:
     # A small array may be changed before the result is computed; a large one may be a file.
     x = x.copy(order="K") if x.nbytes <= BLOCK_BYTES else x
-    # Hashing a device array would download it.
-    name = f"dspk-operand-{uuid4().hex if is_cupy(x) else tokenize(x, chunks)}"
+    # Hashing a device array would download it. Dask hashes a square array like its transpose.
+    name = f"dspk-operand-{uuid4().hex if is_cupy(x) else tokenize(x, x.strides, chunks)}"
     keys = ((name, *index) for index in np.ndindex(*map(len, chunks)))
     edges = (itertools.pairwise(itertools.accumulate(sizes, initial=0)) for sizes in chunks)
     places = itertools.product(*(itertools.starmap(slice, pairs) for pairs in edges))

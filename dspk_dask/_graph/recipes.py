@@ -29,6 +29,7 @@ class Recipes:
         # Without low-level fusion the graph would be left in several older forms.
         with dask.config.set({"optimization.fuse.active": True}):
             self._graph = dict(x.__dask_optimize__(x.__dask_graph__(), self._keys))
+        self._are_shared = has_p2p_rechunk(self._graph)
         # The graph's order varies between processes, and a key must mean one task in all of them.
         self._places = {key: place for place, key in enumerate(sorted(self._graph, key=str))}
 
@@ -45,6 +46,8 @@ class Recipes:
 
         def copied(key: Hashable) -> GraphNode:
             node = self._graph[key]
+            if self._is_stored(key):
+                return node
             return node.substitute({k: renamed(k) for k in node.dependencies}, key=renamed(key))
 
         last = self._keys[index]
@@ -66,7 +69,12 @@ class Recipes:
         return True
 
     def _is_stored(self, key: Hashable) -> bool:
-        return key not in self._graph or isinstance(self._graph[key], DataNode)
+        return self._are_shared or key not in self._graph or isinstance(self._graph[key], DataNode)
+
+
+def has_p2p_rechunk(graph: Tasks) -> bool:
+    """It knows its tasks by key, and hands out each block only once, so it cannot be copied."""
+    return any(type(node).__module__.startswith("distributed.shuffle") for node in graph.values())
 
 
 def merge_in_tree(

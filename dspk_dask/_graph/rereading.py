@@ -16,6 +16,7 @@ from dask.task_spec import Alias, Task
 from dask.tokenize import tokenize
 
 from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._graph.recipes import has_p2p_rechunk
 
 _NAME = "dspk-first-pass"
 
@@ -30,8 +31,8 @@ def as_first_pass(result: Any) -> Any:
     token, keys = tokenize(result), list(flatten(result.__dask_keys__()))
     with dask.config.set({"optimization.fuse.active": True}):  # Else old-style tasks remain.
         graph = da.optimize(result.dask, keys)
-    if any(type(node).__module__.startswith("distributed.shuffle") for node in graph.values()):
-        return result  # A P2P rechunk knows its tasks by key, and hands out each block only once.
+    if has_p2p_rechunk(graph):
+        return result
     graph = _under_short_names(graph)
     earlier = {name for name in result.dask.layers if str(name).startswith(_NAME)}
 
