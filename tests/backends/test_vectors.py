@@ -1,6 +1,9 @@
+from collections import namedtuple
+
 import numba
 import numpy as np
 
+import dspk_dask as dk
 from dspk_dask._backends.cpu import vectors as v
 
 reverse = v.shuffler(lambda n: range(n - 1, -1, -1))
@@ -27,3 +30,9 @@ def test_vector_operations_match_numpy():
         ((x > 0) & (x != 4)) + np.arange(8),
     ]
     np.testing.assert_array_equal(out, expected)
+
+
+def test_our_kernels_leave_other_named_tuples_alone():
+    dk.pairwise_distances(np.eye(2))
+    span = namedtuple("Span", "step merge finish")(1, 2, 3)
+    assert numba.njit(lambda span: span.step + span.merge * span.finish)(span) == 7

@@ -55,7 +55,7 @@ def pytest_runtest_protocol(item, nextitem):
         child = item.config.stash[_CHILD] = relay.Child(item.config, files)
         item.config.add_cleanup(child.stop)
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    for report in child.reports_for(item, nextitem):
+    for report in child.reports_for(item, nextitem if _is_relayed(nextitem) else None):
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     # The previous test left standing whatever this one would have shared with it.

@@ -3,11 +3,11 @@
 Numba's cache does not notice edits here: delete the `__pycache__` folder beside this file.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload_method
+from numba.extending import overload
 
 from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.distance.floats import larger, power, unless_out_of_range
@@ -125,12 +125,20 @@ def _normalise(points: Any, units: Any) -> None:
             units[i, f] *= factor
 
 
-# A definition is a tuple so that Numba can cache a kernel by its class, which picks the methods.
-_overload_method: Any = overload_method
-_OPTIONS = {"jit_options": {"forceinline": True}, "strict": False}
-for _name, _choose in {
-    "step": lambda self, total, a, b: self.instance_class.step,
-    "merge": lambda self, total, more: self.instance_class.merge,
-    "finish": lambda self, total: self.instance_class.finish,
-}.items():
-    _overload_method(types.BaseNamedTuple, _name, **_OPTIONS)(_choose)
+def _chosen_by_class(choose: Callable[..., Any]) -> Any:
+    """A function for kernels that calls a definition's method.
+
+    A definition is a tuple so that Numba can cache a kernel by its class. Overloading the method
+    itself would hide that name on every named tuple in the process.
+    """
+
+    def function(*_: Any) -> Any:
+        raise TypeError("only a kernel can call this")
+
+    overload(function, jit_options={"forceinline": True}, strict=False)(choose)
+    return function
+
+
+step = _chosen_by_class(lambda self, total, a, b: self.instance_class.step)
+merge = _chosen_by_class(lambda self, total, more: self.instance_class.merge)
+finish = _chosen_by_class(lambda self, total: self.instance_class.finish)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.distance import metrics
 from dspk_dask._backends.cpu.distance.floats import UNSURE
 from dspk_dask._backends.cpu.distance.heaps import offer
 from dspk_dask._backends.cpu.distance.panels import lanes_of
@@ -34,7 +35,7 @@ def sweep(
                     v.advance(totals, (i - top) * lanes),
                     v.advance(v.pointer(out), i * stride),
                 )
-                distances = metric.finish(v.load(row, 0, lanes))
+                distances = metrics.finish(metric, v.load(row, 0, lanes))
                 v.store(row, 0, distances)
                 if v.bits(distances == UNSURE) & present:
                     own = v.advance(v.pointer(x), i * metric.n_features)

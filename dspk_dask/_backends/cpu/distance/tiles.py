@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._backends.cpu import vectors as v
+from dspk_dask._backends.cpu.distance import metrics
 from dspk_dask._backends.cpu.distance.panels import lanes_of
 from dspk_dask._backends.cpu.jit import inlined
 
@@ -27,14 +28,20 @@ def tile(metric: Any, panel: Any, points: Any, first: int) -> Any:
         stop = min(start + metric.span, n_features)
         while start < stop:
             values = v.load(panel, start * lanes, lanes)
-            a, b = metric.step(a, values, row_a[start]), metric.step(b, values, row_b[start])
-            c, d = metric.step(c, values, row_c[start]), metric.step(d, values, row_d[start])
+            a, b = (
+                metrics.step(metric, a, values, row_a[start]),
+                metrics.step(metric, b, values, row_b[start]),
+            )
+            c, d = (
+                metrics.step(metric, c, values, row_c[start]),
+                metrics.step(metric, d, values, row_d[start]),
+            )
             start += 1
         if n_features <= metric.span:
             return a, b, c, d
-        wide_a = metric.merge(wide_a, v.convert(a, np.float64))
-        wide_b = metric.merge(wide_b, v.convert(b, np.float64))
-        wide_c = metric.merge(wide_c, v.convert(c, np.float64))
-        wide_d = metric.merge(wide_d, v.convert(d, np.float64))
+        wide_a = metrics.merge(metric, wide_a, v.convert(a, np.float64))
+        wide_b = metrics.merge(metric, wide_b, v.convert(b, np.float64))
+        wide_c = metrics.merge(metric, wide_c, v.convert(c, np.float64))
+        wide_d = metrics.merge(metric, wide_d, v.convert(d, np.float64))
     a, b = v.convert(wide_a, real), v.convert(wide_b, real)
     return a, b, v.convert(wide_c, real), v.convert(wide_d, real)
