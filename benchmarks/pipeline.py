@@ -1,9 +1,10 @@
 """From a ground-truth recording of SpikeInterface's to clusters, with the same settings."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,6 +16,17 @@ from dspk_dask.cli.demo.scoring import Score, score
 RATE, SECONDS, COMPONENTS = 30_000, 30, 10
 THRESHOLD, RADIUS, EXCLUDE_MS, BEFORE, AFTER = 6, 50, 1.0, 20, 41
 SCORE_MARGIN = 0.01
+SEEDS = 20
+"""The scores are means over k-means seeds, which move the Rand index by more than the margin."""
+
+
+class Found(NamedTuple):
+    peaks: xr.Dataset
+    scores: np.ndarray
+    estimator: Any
+
+    def labels(self, n_units: int, seed: int) -> np.ndarray:
+        return self.estimator(n_units, random_state=seed).fit_predict(self.scores)
 
 
 def run(folder: Path) -> Iterator[Line]:
@@ -34,16 +46,19 @@ def ground_truth(path: Path, n_channels: int, n_units: int) -> tuple[np.ndarray,
     return rec.get_channel_locations(), xr.Dataset({k: ("peak", v) for k, v in columns.items()})
 
 
-def ours(path: Path, positions: np.ndarray, n_units: int) -> tuple[xr.Dataset, np.ndarray]:
+def ours(path: Path, positions: np.ndarray, *, persist: bool = False) -> Found:
     rec = dk.open_recording(path, n_channels=len(positions), sample_rate=RATE, probe=positions)
-    white = dk.whiten(dk.reference(dk.bandpass(rec, 300, 6000)), radius=100)
+    clean = dk.reference(dk.bandpass(rec, 300, 6000))
+    # SpikeInterface fits on 10 s too.
+    white = dk.whiten(clean, moments=dk.moments(clean[:, : 10 * RATE]), radius=100)
+    white = white.persist() if persist else white
     peaks = dk.detect_peaks(white, threshold=THRESHOLD, radius=RADIUS, exclude_ms=EXCLUDE_MS)
     clips = dk.snippets(white, peaks, before=BEFORE, after=AFTER).persist()
     scores = dk.PCA(COMPONENTS).fit_transform(clips.stack(feature=("site", "lag"))).compute()
-    return peaks, dk.KMeans(n_units, random_state=0).fit_predict(scores).to_numpy()
+    return Found(peaks, scores.to_numpy(), dk.KMeans)
 
 
-def theirs(path: Path, positions: np.ndarray, n_units: int) -> tuple[xr.Dataset, np.ndarray]:
+def theirs(path: Path, positions: np.ndarray) -> Found:
     """Detection and cutting share one pass, which is SpikeInterface's fastest way."""
     import spikeinterface.full as si
     from sklearn.cluster import KMeans
@@ -64,22 +79,42 @@ def theirs(path: Path, positions: np.ndarray, n_units: int) -> tuple[xr.Dataset,
     peaks, clips = run_node_pipeline(white, [detect, cut], jobs)
     scores = PCA(COMPONENTS, random_state=0).fit_transform(clips.reshape(len(clips), -1))
     table = xr.Dataset({name: ("peak", peaks[name]) for name in ("sample_index", "channel_index")})
-    return table, KMeans(n_units, random_state=0).fit_predict(scores)
+    return Found(table, scores, KMeans)
 
 
 def _compare(path: Path, n_channels: int, n_units: int) -> Iterator[Line]:
     positions, truth = ground_truth(path, n_channels, n_units)
     rec = dk.open_recording(path, n_channels=n_channels, sample_rate=RATE, probe=positions)
-    marks: dict[str, Score] = {}
+    marks: dict[str, np.ndarray] = {}
 
-    def mark(results: Mapping[str, Any]) -> None:
-        marks.update({name: score(*result, truth, rec) for name, result in results.items()})
+    def timed(side: Callable[..., Found]) -> Callable[[], Found]:
+        def whole_job() -> Found:
+            found = side(path, positions)
+            found.labels(n_units, 0)
+            return found
+
+        return whole_job
+
+    def mark(results: Mapping[str, Found]) -> None:
+        for name, found in list(results.items())[:2]:
+            each = [
+                score(found.peaks, found.labels(n_units, seed), truth, rec) for seed in range(SEEDS)
+            ]
+            marks[name] = np.mean(each, axis=0)
 
     job, peer = f"{SECONDS} s × {n_channels}", "SpikeInterface + scikit-learn"
-    arguments = path, positions, n_units
-    times = race({"ours": lambda: ours(*arguments), peer: lambda: theirs(*arguments)}, mark)
+    sides = {"ours": ours, peer: theirs, "persisted": partial(ours, persist=True)}
+    times = race({name: timed(side) for name, side in sides.items()}, mark)
     yield Line(f"file → clusters, {job}", peer, times["ours"], times[peer], 5)
+    yield Line(
+        "the same, with the whitened signal persisted", peer, times["persisted"], times[peer]
+    )
     for name, our_mark, their_mark in zip(Score._fields, *marks.values(), strict=True):
         yield Line(
-            f"its {name.replace('_', ' ')}", peer, our_mark, their_mark, SCORE_MARGIN, unit="score"
+            f"its {name.replace('adjusted_rand', 'adjusted Rand index')}",
+            peer,
+            our_mark,
+            their_mark,
+            SCORE_MARGIN,
+            unit="score",
         )

@@ -42,8 +42,8 @@ def run(folder: Path) -> Iterator[Line]:
         workers = set(client.nthreads())
         for name, operation in OPERATIONS.items():
             yield from _ten_times(client, name, operation, short, long)
-        assert set(client.nthreads()) == workers, "a worker restarted"
-        assert not any(client.run(_spilled_bytes).values()), "a worker spilled"
+            assert set(client.nthreads()) == workers, f"a worker restarted in {name}"
+            assert not any(client.run(_spilled_bytes).values()), f"a worker spilled in {name}"
         with LocalCluster(n_workers=1, **options) as one, Client(one, set_as_default=False) as solo:
             yield from _two_against_one(client, solo, opened(short), long)
         yield _cost_of_a_task(short)

@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
 from dspk_dask._graph.arrays import is_lazy
-from dspk_dask._graph.source import BLOCK_BYTES
+from dspk_dask._graph.source import BLOCK_BYTES, source_of
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array, Block, is_cupy
 
@@ -230,6 +230,10 @@ class _Graph:
         }
         if changes:
             array = rechunked(array, changes)
+        if (source := source_of(array)) is not None:
+            # Read inside each task that needs it, a block never waits in a worker's memory.
+            spans = list(itertools.pairwise(_edges(array.chunks)[1]))
+            return lambda index: Task(None, source.read, *spans[index[1] if 1 in axes else 0])
         self._inputs.append(array)
 
         def reference(index: Index) -> TaskRef:

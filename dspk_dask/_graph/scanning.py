@@ -25,6 +25,7 @@ from dspk_dask._graph.grids import (
     lanes_of,
 )
 from dspk_dask._graph.rereading import as_first_pass
+from dspk_dask._graph.source import source_of
 from dspk_dask._types import Array, Block, is_cupy
 
 _MOST_CHAINED_PAIRS = 500_000
@@ -70,7 +71,7 @@ def scan(
     `into`, which is in memory, `out` is all of that array along the last axis.
     """
     may_move = is_lazy(x) and len(steps) > 1 and (revisits or keys is not None)
-    if may_move and x.dtype.kind == "f" and not is_cupy(x):
+    if may_move and x.dtype.kind == "f" and not is_cupy(x) and source_of(x) is None:
         x = x.map_blocks(_dense, meta=x._meta, token="dspk-pack")
     grid = grid_of(x, chunks, name, summarize, advance, finish, steps, keys, initial)
     data, lanes = arguments_of(grid, (x, keys)), lanes_of(grid)

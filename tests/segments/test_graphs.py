@@ -10,6 +10,7 @@ from dask.utils import key_split
 
 import dspk_dask as dk
 from dspk_dask._graph import scanning
+from tests import signals
 from tests.segments.loops import COMPOSE, SCANS
 from tests.support import Tracked, nothing_computes
 
@@ -119,3 +120,11 @@ def test_a_worker_killed_during_a_scan_changes_no_bit(cluster, tmp_path):
     assert marker.exists()
     np.testing.assert_array_equal(disturbed, dk.scan(x).compute(scheduler="sync"))
     cluster.wait_for_workers(2, timeout=60)
+
+
+def test_a_recordings_blocks_never_wait_in_memory(tmp_path):
+    x = signals.noise((3, 1000))
+    rec = signals.recording(x, 100, on_file=tmp_path)
+    for result, expected in [(dk.scan(rec), dk.scan(x)), (dk.softmax(rec), dk.softmax(x))]:
+        assert not any("dspk-read" in str(key) for key in dict(result.data.dask))
+        np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-30)
