@@ -1,7 +1,7 @@
 """From a ground-truth recording of SpikeInterface's to clusters, with the same settings."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,12 +46,11 @@ def ground_truth(path: Path, n_channels: int, n_units: int) -> tuple[np.ndarray,
     return rec.get_channel_locations(), xr.Dataset({k: ("peak", v) for k, v in columns.items()})
 
 
-def ours(path: Path, positions: np.ndarray, *, persist: bool = False) -> Found:
+def ours(path: Path, positions: np.ndarray) -> Found:
     rec = dk.open_recording(path, n_channels=len(positions), sample_rate=RATE, probe=positions)
     clean = dk.reference(dk.bandpass(rec, 300, 6000))
     # SpikeInterface fits on 10 s too.
     white = dk.whiten(clean, moments=dk.moments(clean[:, : 10 * RATE]), radius=100)
-    white = white.persist() if persist else white
     peaks = dk.detect_peaks(white, threshold=THRESHOLD, radius=RADIUS, exclude_ms=EXCLUDE_MS)
     clips = dk.snippets(white, peaks, before=BEFORE, after=AFTER).persist()
     scores = dk.PCA(COMPONENTS).fit_transform(clips.stack(feature=("site", "lag"))).compute()
@@ -82,39 +81,32 @@ def theirs(path: Path, positions: np.ndarray) -> Found:
     return Found(table, scores, KMeans)
 
 
+def _count_detectable(truth: xr.Dataset, peaks: xr.Dataset) -> int:
+    """The units of which most spikes have a peak within a few samples."""
+    near = (peaks["sample_index"].to_numpy()[:, None] + np.arange(-6, 7)).ravel()
+    return int((truth["sample_index"].isin(near).groupby(truth["unit"]).mean() > 0.5).sum())
+
+
 def _compare(path: Path, n_channels: int, n_units: int) -> Iterator[Line]:
     positions, truth = ground_truth(path, n_channels, n_units)
     rec = dk.open_recording(path, n_channels=n_channels, sample_rate=RATE, probe=positions)
-    marks: dict[str, np.ndarray] = {}
+    peer, found = "SpikeInterface + scikit-learn", dict[str, Found]()
 
-    def timed(side: Callable[..., Found]) -> Callable[[], Found]:
-        def whole_job() -> Found:
-            found = side(path, positions)
-            found.labels(n_units, 0)
-            return found
+    def whole_job(side: Callable[..., Found]) -> Found:
+        result = side(path, positions)
+        result.labels(n_units, 0)
+        return result
 
-        return whole_job
+    def marks(k: int) -> Iterator[Score]:
+        for side in found.values():
+            each = [score(side.peaks, side.labels(k, seed), truth, rec) for seed in range(SEEDS)]
+            yield Score(*np.mean(each, axis=0))
 
-    def mark(results: Mapping[str, Found]) -> None:
-        for name, found in list(results.items())[:2]:
-            each = [
-                score(found.peaks, found.labels(n_units, seed), truth, rec) for seed in range(SEEDS)
-            ]
-            marks[name] = np.mean(each, axis=0)
-
-    job, peer = f"{SECONDS} s × {n_channels}", "SpikeInterface + scikit-learn"
-    sides = {"ours": ours, peer: theirs, "persisted": partial(ours, persist=True)}
-    times = race({name: timed(side) for name, side in sides.items()}, mark)
-    yield Line(f"file → clusters, {job}", peer, times["ours"], times[peer], 5)
-    yield Line(
-        "the same, with the whitened signal persisted", peer, times["persisted"], times[peer]
-    )
-    for name, our_mark, their_mark in zip(Score._fields, *marks.values(), strict=True):
-        yield Line(
-            f"its {name.replace('adjusted_rand', 'adjusted Rand index')}",
-            peer,
-            our_mark,
-            their_mark,
-            SCORE_MARGIN,
-            unit="score",
-        )
+    times = race({"ours": partial(whole_job, ours), peer: partial(whole_job, theirs)}, found.update)
+    yield Line(f"file → clusters, {SECONDS} s × {n_channels}", peer, times["ours"], times[peer], 5)
+    names = "precision", "recall", f"adjusted Rand index, k = {n_units} simulated units"
+    for name, *both in zip(names, *marks(n_units), strict=True):
+        yield Line(f"its {name}", peer, *both, SCORE_MARGIN, unit="score")
+    k = _count_detectable(truth, found[peer].peaks)
+    both = [mark.adjusted_rand for mark in marks(k)]
+    yield Line(f"the same, k = {k} detectable units", peer, *both, SCORE_MARGIN, unit="score")

@@ -38,6 +38,7 @@ def run(folder: Path) -> Iterator[Line]:
     short = noise_file(folder / "short.bin", SAMPLES, CHANNELS)
     long = noise_file(folder / "long.bin", 10 * SAMPLES, CHANNELS)
     options = {"threads_per_worker": 1, "memory_limit": "1GB", "host": "127.0.0.1"}
+    options |= {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         workers = set(client.nthreads())
         for name, operation in OPERATIONS.items():
@@ -108,7 +109,8 @@ def _cost_of_a_task(path: Path) -> Line:
     start, clock = time.process_time(), time.perf_counter()
     dk.covariance(rec).compute()
     each = (time.process_time() - start) / 3000, (time.perf_counter() - clock) / 3000
-    return Line("scheduler and client time for each tiny block", "wall time for each", *each)
+    job = "the scheduler's and client's processor time for each tiny block"
+    return Line(job, "the wall time for each", *each, at_most=True)
 
 
 def _day_long_graph(path: Path) -> Iterator[Line]:
