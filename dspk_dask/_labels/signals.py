@@ -189,7 +189,9 @@ class Labels:
     def with_channel_values(self, name: Hashable, values: np.ndarray) -> Self:
         if not self.dims:
             return self
-        variable = xr.Variable((), values[0]) if self.single else xr.Variable(self.dims[-2], values)
+        variable = (
+            xr.Variable((), values[0]) if self.single else xr.Variable(self.dims[-2:-1], values)
+        )
         return replace(self, variables={**self.variables, name: variable})
 
     def signal(self, data: Array) -> Signal:

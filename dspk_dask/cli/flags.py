@@ -70,7 +70,7 @@ def commands() -> None:
 @commands.command()
 @_reading
 def info(**reading: Any) -> None:
-    """Show a recording's streams, channels, duration, gains and probe."""
+    """Show a recording's streams, channels, gains and probe."""
     from dspk_dask.cli.info import describe
 
     click.echo(describe(_reader(**reading)))
@@ -141,7 +141,7 @@ def whiten(
 @option("--out", metavar="DIR", type=_PATH, default="dspk-demo", help="For the files it makes.")
 @_computing
 def demo(out: Path, device: str, scheduler: str | None) -> None:
-    """Simulate a recording, find and cluster its spikes, and draw the result."""
+    """Simulate a recording, cluster its spikes and draw them."""
     from dspk_dask.cli.demo import run_demo
     from dspk_dask.cli.workers import workers
 
@@ -154,7 +154,11 @@ def demo(out: Path, device: str, scheduler: str | None) -> None:
 @click.argument("path", required=False, type=click.Path())
 @_computing
 def doctor(path: str | None, device: str, scheduler: str | None) -> int:
-    """Check this machine or a cluster: versions, devices, every GPU operation, and a PATH."""
+    """Check this machine or a cluster.
+
+    Lists versions and devices, compares every GPU operation with the CPU, and checks that each
+    worker sees PATH.
+    """
     from dspk_dask.cli.doctor import examine
 
     n_faults = 0
