@@ -90,11 +90,12 @@ def recordings(cp, tmp_path):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_each_block_is_uploaded_once_and_stays(recordings, transfers, job):
+def test_each_read_is_uploaded_once_and_stays(recordings, transfers, job):
     expected, lazy = map(JOBS[job], recordings)
     transfers.clear()
     result = lazy.data.compute(scheduler="sync")
-    assert [size for size in transfers.uploads if size > 8000] == [32_000] * 3
+    n_reads = 5 if "scan" in job else 3  # A scan first reads all but the last for their totals.
+    assert [size for size in transfers.uploads if size > 8000] == [32_000] * n_reads
     assert max(transfers.downloads, default=0) < 100
     np.testing.assert_allclose(result.get(), expected.data.compute(), rtol=1e-13)
 
