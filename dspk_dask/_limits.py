@@ -21,7 +21,7 @@ def require_few_channels(shape: tuple[int, ...]) -> None:
 
 
 def require_fits_memory(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    needed, total = math.prod(shape) * dtype.itemsize, _memory_bytes()
+    needed, total = math.prod(shape) * dtype.itemsize, host_memory_bytes()
     if needed > total:
         raise MemoryError(
             f"the result has shape {shape} and needs {needed / 1e9:,.1f} GB, but this machine has "
@@ -30,5 +30,5 @@ def require_fits_memory(shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 
 @cache
-def _memory_bytes() -> int:
+def host_memory_bytes() -> int:
     return psutil.virtual_memory().total

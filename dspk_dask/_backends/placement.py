@@ -1,9 +1,8 @@
 """Where data arrays are, and how much room there is."""
 
-import psutil
-
 from dspk_dask._backends import backend_of, device_of
 from dspk_dask._errors import DeviceError
+from dspk_dask._limits import host_memory_bytes
 from dspk_dask._types import Array, is_cupy
 
 
@@ -18,4 +17,4 @@ def memory_bytes(array: Array) -> int:
     """The size of the memory that holds the array's blocks, in this process's machine."""
     if is_cupy(array):
         return int(backend_of(array).xp.cuda.runtime.memGetInfo()[1])
-    return int(psutil.virtual_memory().total)
+    return host_memory_bytes()

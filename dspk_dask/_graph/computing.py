@@ -38,11 +38,6 @@ class _TaskCounter(Callback):
         self._report(len(state["finished"]), self._total)
 
 
-def compute_on_threads(collection: Any) -> Any:
-    """In-memory input is processed where it is, whatever cluster is attached."""
-    return collection.compute(scheduler="threads")
-
-
 def like_input(result: Array, x: Array) -> Array:
     """`result` as it is if `x` is lazy, and otherwise computed where `x` is."""
     if is_lazy(x) or not is_lazy(result):

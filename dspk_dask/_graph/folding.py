@@ -1,7 +1,6 @@
 """The `fold` verb: summarize each block, and merge the states in order in a fixed tree."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import Any, Protocol, Self, TypeVar
 
 import dask.array as da
@@ -14,7 +13,8 @@ from dspk_dask._graph.arrays import (
     viewed_in_pieces,
     with_whole_axis,
 )
-from dspk_dask._graph.computing import compute_on_threads
+from dspk_dask._graph.computing import like_input
+from dspk_dask._graph.recipes import merged
 from dspk_dask._types import Array, Block, is_cupy
 
 _MERGE_BYTES = 2**26
@@ -48,8 +48,8 @@ def fold(
     the `per_sample` vectors. `finish(state)` gives the result's block, which is like `meta`.
     """
     vectors = dict(per_sample)
-    lazy = is_lazy(x)
-    if not lazy:
+    given = x
+    if not is_lazy(x):
         vectors = {key: v.compute() if is_lazy(v) else v for key, v in vectors.items()}
         piece = in_memory_chunks(x, len(core_shape))
         if is_cupy(x) or x.size == 0 or piece == x.shape:
@@ -98,7 +98,7 @@ def fold(
         token=f"dspk-{name}-finish",
         meta=meta,
     )
-    return result if lazy else compute_on_threads(result)
+    return like_input(result, given)
 
 
 def _unchanged(state: S, **_: Any) -> S:
@@ -106,4 +106,4 @@ def _unchanged(state: S, **_: Any) -> S:
 
 
 def _merge(states: list[S], **_: Any) -> S:
-    return reduce(lambda earlier, later: earlier.merge(later), states)
+    return merged(*states)

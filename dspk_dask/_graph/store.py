@@ -9,7 +9,7 @@ import numpy as np
 from dask.layers import ArraySliceDep
 
 from dspk_dask._graph.arrays import in_memory_chunks, is_lazy, viewed_in_pieces, with_whole_axis
-from dspk_dask._graph.computing import compute, compute_on_threads
+from dspk_dask._graph.computing import now
 from dspk_dask._types import Array, Block
 
 Write = Callable[[Block, int], tuple[int, ...]]
@@ -31,7 +31,7 @@ def store(x: Array, write: Write, *, n_counts: int, label: str) -> list[int]:
         # No scheduler may take this for work that it has already done.
         name=f"dspk-store-{uuid.uuid4().hex}",
     ).sum(axis=1)
-    totals = compute(tallies, label=label)[0] if is_lazy(x) else compute_on_threads(tallies)
+    totals = now(tallies, x, label=label)
     return totals.tolist()
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from dspk_dask._labels import over_datasets
 from dspk_dask._labels.calibration import to_microvolts
 from dspk_dask._types import Signal
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.stats import matrices
 from dspk_dask.stats.summary import (
     accuracy_of,
     checked_mask,
-    checked_signal,
     fold_to_matrices,
     require_samples,
 )
@@ -36,7 +36,7 @@ def covariance(
     calibrated
         Give µV², from the `gain` coordinate.
     """
-    data, labels = checked_signal(x)
+    data, labels, _ = checked_signal(x)
     ddof, mask = matrices.checked_ddof(ddof), checked_mask(where, data, labels)
     require_samples(data.shape[-1], ddof)
     gain = to_microvolts(labels, data.shape[-2])[0] if calibrated else None
@@ -48,7 +48,7 @@ def covariance(
 @over_datasets
 def correlation(x: Signal, *, where: Any = None) -> Signal:
     """The `covariance` normalised to a unit diagonal. A constant channel's entries are NaN."""
-    data, labels = checked_signal(x)
+    data, labels, _ = checked_signal(x)
     mask = checked_mask(where, data, labels)
     require_samples(data.shape[-1])
     labels = matrices.correlation_labels(labels, accuracy_of(data.dtype))

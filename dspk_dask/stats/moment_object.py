@@ -8,12 +8,12 @@ import numpy as np
 
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._types import Signal
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.stats import matrices
 from dspk_dask.stats.states import Batch, Sums
 from dspk_dask.stats.summary import (
     accuracy_of,
     checked_mask,
-    checked_signal,
     compute_states,
     require_samples,
 )
@@ -96,7 +96,7 @@ def moments(x: Signal, *, where: Any = None) -> Any:
     `where` is a boolean mask of the samples to use. Moments of no samples can be added to others,
     but asking them for a mean or a matrix is an error.
     """
-    data, labels = checked_signal(x)
+    data, labels, _ = checked_signal(x)
     batch = compute_states(data, checked_mask(where, data, labels))
     if not batch.states:
         raise ValueError(f"x holds no signals: its shape is {data.shape}")

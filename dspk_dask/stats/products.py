@@ -6,9 +6,10 @@ import numpy as np
 
 from dspk_dask._labels import over_datasets
 from dspk_dask._types import Block, Signal, is_narrow_integer
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.stats.matrices import uncentred_labels
 from dspk_dask.stats.states import ExactSums, Sums
-from dspk_dask.stats.summary import accuracy_of, checked_signal, fold_to_matrices
+from dspk_dask.stats.summary import accuracy_of, fold_to_matrices
 from dspk_dask.stats.wide import Wide
 
 # Wider integers are cut into signed 16-bit digits. Three hold any value whose square fits int64.
@@ -22,7 +23,7 @@ def gram(x: Signal) -> Signal:
 
     Raises `OverflowError`, when computed, if an integer result does not fit int64.
     """
-    data, labels = checked_signal(x)
+    data, labels, _ = checked_signal(x)
     if data.dtype.kind == "f":
         product = fold_to_matrices(data, _float_gram, "gram")
     elif is_narrow_integer(data.dtype):

@@ -16,9 +16,9 @@ from dspk_dask._backends import (
     empty_like_blocks,
     on_host,
 )
-from dspk_dask._labels import Labels, unlabelled, unwrap_signal
-from dspk_dask._limits import require_few_channels, require_fits_memory
-from dspk_dask._types import Array, Block, Signal, is_narrow_integer
+from dspk_dask._labels import Labels, unlabelled
+from dspk_dask._limits import require_fits_memory
+from dspk_dask._types import Array, Block, is_narrow_integer
 from dspk_dask.stats.states import Batch, ExactSums, FloatSums, Sums
 from dspk_dask.stats.wide import Wide
 
@@ -31,16 +31,6 @@ def accuracy_of(dtype: np.dtype) -> float:
     if is_narrow_integer(dtype):
         return 1e-14
     return 1e-6 if dtype.kind == "f" and dtype.itemsize <= 4 else 1e-12
-
-
-def checked_signal(x: Signal) -> tuple[Array, Labels]:
-    """A signal whose channel × channel matrix can be formed."""
-    data, labels = unwrap_signal(x)
-    data = _graph.as_array(data, "x")
-    if _graph.known_length(data, -2, "a channel × channel matrix") == 0:
-        raise ValueError(f"x has no channels: its shape is {data.shape}")
-    require_few_channels(data.shape)
-    return data, labels
 
 
 def checked_mask(where: Any, x: Array, labels: Labels) -> Array | None:

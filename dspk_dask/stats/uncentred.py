@@ -10,9 +10,10 @@ from dspk_dask._errors import DeviceError
 from dspk_dask._labels import over_datasets
 from dspk_dask._limits import require_few_channels
 from dspk_dask._types import Array, Block, Signal, positive_integer
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.stats.matrices import second_moment_of, uncentred_labels
 from dspk_dask.stats.states import Sums
-from dspk_dask.stats.summary import accuracy_of, checked_signal, fold_to_matrices, require_samples
+from dspk_dask.stats.summary import accuracy_of, fold_to_matrices, require_samples
 
 
 @over_datasets
@@ -23,7 +24,7 @@ def second_moment(x: Signal, *, batch_size: int | None = None, every: int = 1) -
     moment, all weighted equally, a short last one too. Batches have nothing to do with chunks,
     and blocks that hold no chosen batch are not read.
     """
-    data, labels = checked_signal(x)
+    data, labels, _ = checked_signal(x)
     every = positive_integer(every, "every")
     require_samples(data.shape[-1])
     if batch_size is not None:
@@ -76,7 +77,7 @@ class SecondMomentAccumulator:
 
     def add(self, block: Signal, columns: slice = slice(None)) -> None:
         """Add these columns of a `(channel, time)` block as one batch, unless there are none."""
-        data, _ = checked_signal(block)
+        data, _, _ = checked_signal(block)
         if data.shape[:-1] != (self.n_channels,):
             raise ValueError(f"block has shape {data.shape}, not ({self.n_channels}, time)")
         if not isinstance(columns, slice):
