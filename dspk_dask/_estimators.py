@@ -7,10 +7,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dspk_dask import _graph
 from dspk_dask._backends import backend_of, on_host
-from dspk_dask._labels import unlabelled
 from dspk_dask._labels.points import Axis, wrap_points
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal, is_cupy
 from dspk_dask.distance.arguments import Points, checked_points
 
@@ -71,8 +70,7 @@ def per_point(data: Array, points: Points, columns: Axis | None = None) -> Signa
 
 def host_values(value: Any) -> np.ndarray:
     """A NumPy copy of a small array of any kind, which a lazy result may keep."""
-    value = unlabelled(value)
-    return on_host(value.compute() if _graph.is_lazy(value) else value).copy()
+    return small_operand(value).copy()
 
 
 def refuse_non_finite(points: Block, first_row: int | None = None) -> None:

@@ -1,14 +1,13 @@
 """Moving blocks between the host and the GPU."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from dspk_dask import _graph
-from dspk_dask._backends import backend_named, device_of, on_host
-from dspk_dask._types import Block, Device, Signal
+from dspk_dask._backends import device_of
+from dspk_dask._operands import downloaded, uploaded
+from dspk_dask._types import Device, Signal
 
 
 def to_device(x: Signal) -> Signal:
@@ -24,16 +23,6 @@ def to_host(x: Signal) -> Signal:
     return _moved(x, "cpu")
 
 
-@dataclass(frozen=True)
-class _Move:
-    device: Device
-
-    def __call__(self, block: Block) -> Block:
-        if self.device == "cpu":
-            return on_host(block)
-        return backend_named(self.device).upload(np.asarray(block))
-
-
 def _moved(x: Any, device: Device) -> Any:
     if isinstance(x, xr.Dataset):
         numeric = {name: v for name, v in x.data_vars.items() if v.dtype.kind in "biuf"}
@@ -43,6 +32,4 @@ def _moved(x: Any, device: Device) -> Any:
     data = _graph.as_array(x, "x")
     if device_of(data) == device:
         return data
-    meta = backend_named(device).xp.empty((0,) * data.ndim, data.dtype.newbyteorder("="))
-    name = "upload" if device == "gpu" else "download"
-    return _graph.map_blocks(_Move(device), data, name=name, meta=meta)
+    return uploaded(data) if device == "gpu" else downloaded(data)

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from dspk_dask._labels import unwrap_signal
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Signal
-from dspk_dask.signal.arguments import checked_signal, small_operand
+from dspk_dask.signal.arguments import checked_signal
 
 __all__ = ["covariance", "peaks", "templates", "traces"]
 

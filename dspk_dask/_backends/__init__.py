@@ -64,11 +64,13 @@ def on_host(block: Block) -> np.ndarray:
     return backend_of(block).download(block) if is_cupy(block) else np.asarray(block)
 
 
+def on_device(device: Device, block: Block) -> Block:
+    return block if device_of(block) == device else backend_named(device).upload(on_host(block))
+
+
 def beside(block: Block, operand: Block) -> Block:
     """A small operand on the block's device."""
-    if is_cupy(operand) == is_cupy(block):
-        return operand
-    return backend_of(block).upload(on_host(operand))
+    return on_device(device_of(block), operand)
 
 
 def empty_like_blocks(array: Array, dtype: Any, ndim: int) -> Block:

@@ -1,17 +1,17 @@
-"""Arrays as the verbs need them: recognised, and cut into blocks."""
+"""Arrays as the verbs need them: recognised, and put into graphs."""
 
-import itertools
 import math
+import uuid
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.tokenize import tokenize
 
-from dspk_dask._graph.source import BLOCK_BYTES, samples_per_block
-from dspk_dask._types import Array, is_cupy, require_real
-
-_SMALLEST_PIECE_BYTES = 2**22
-_PIECES = 16
+from dspk_dask._graph.chunks import Chunks, Sizes, indices_of, rechunked, slices_of, unmatched
+from dspk_dask._graph.source import BLOCK_BYTES
+from dspk_dask._graph.tasks import Tasks, add_shared, array_of
+from dspk_dask._types import Array, Block, is_cupy, require_real
 
 
 def is_lazy(array: Any) -> bool:
@@ -43,34 +43,6 @@ def known_length(x: Array, axis: int, needed_by: str) -> int:
     return int(x.shape[axis])
 
 
-def with_whole_axis(x: da.Array, axis: int) -> da.Array:
-    """One chunk along `axis`, with another axis cut finer where blocks would grow too large."""
-    axis %= x.ndim
-    if x.numblocks[axis] == 1:
-        return x
-    wanted: dict[int, Any] = {axis: -1}
-    cut = x.ndim - 1 if axis < x.ndim - 1 else 0
-    across = [x.shape[k] if k == axis else max(x.chunks[k]) for k in range(x.ndim) if k != cut]
-    item_bytes = math.prod(across) * x.dtype.itemsize
-    if cut != axis and max(x.chunks[cut]) * item_bytes > 4 * BLOCK_BYTES:  # False if unknown
-        step = samples_per_block(item_bytes) if cut else max(BLOCK_BYTES // item_bytes, 1)
-        wanted[cut] = tuple(
-            min(step, size - start) for size in x.chunks[cut] for start in range(0, size, step)
-        )
-    return x.rechunk(wanted, method="tasks")  # P2P cannot move device arrays.
-
-
-def in_memory_chunks(x: Array, core_ndim: int) -> tuple[int, ...]:
-    """A piece shape that gives every core work. It depends on `x` alone, so results repeat."""
-    piece_bytes = min(max(x.nbytes // _PIECES, _SMALLEST_PIECE_BYTES), BLOCK_BYTES)
-    piece = [max(size, 1) for size in x.shape]
-    for axis in [*range(x.ndim - core_ndim), x.ndim - 1]:
-        rest_bytes = math.prod(piece) // piece[axis] * x.itemsize
-        fewest = 4096 if axis == x.ndim - 1 else 1
-        piece[axis] = min(piece[axis], max(piece_bytes // rest_bytes // fewest, 1) * fewest)
-    return tuple(piece)
-
-
 class _Uncopied:
     """Hides an array from `from_array`, which would copy it."""
 
@@ -94,25 +66,35 @@ def as_lazy(x: Array) -> da.Array:
     return x if is_lazy(x) else viewed_in_pieces(x, x.shape)
 
 
-def time_spans(x: Array) -> list[tuple[int, int]]:
-    """The non-empty stretches of a `(channel, time)` array that each make one task's work."""
-    n = x.shape[-1]
-    if is_lazy(x):
-        bounds = [0, *itertools.accumulate(x.chunks[-1])]
-    else:
-        bounds = [*range(0, n, in_memory_chunks(x, 2)[-1]), n] if n else []
-    return [(start, stop) for start, stop in itertools.pairwise(bounds) if stop > start]
+def storable(x: Block) -> np.ndarray:
+    """On the host, as a scheduler may have no GPU, and safe from the caller's later writes.
+
+    A mapped file is not copied.
+    """
+    if is_cupy(x):
+        return x.get()
+    owner = x
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return x.copy(order="K") if x.flags.writeable and owner.flags.owndata else x
 
 
-def aligned_with(vector: Array, sizes: tuple[int, ...], name: str) -> da.Array:
-    """A vector with one value for each sample, in the samples' chunks."""
+def stored(x: Block, chunks: Chunks) -> da.Array:
+    """An in-memory array as NumPy blocks in a graph, which may be computed later and elsewhere."""
+    x, tasks, places = storable(x), Tasks(), [slices_of(sizes) for sizes in chunks]
+    # Dask hashes memory without its strides, so it takes a square for its transpose.
+    token = tokenize(x, x.strides, chunks) if x.nbytes <= BLOCK_BYTES else uuid.uuid4().hex
+    name = f"dspk-operand-{token}"
+    for index in indices_of(chunks):
+        place = tuple(along[k] for along, k in zip(places, index, strict=True))
+        add_shared(tasks, (name, *index), x[place])
+    return array_of(tasks, name, chunks, x[(slice(0),) * x.ndim])
+
+
+def aligned_with(vector: Array, sizes: Sizes, name: str) -> da.Array:
+    """A vector with one value for each position along an axis, in that axis's chunks."""
     if not math.isnan(sum(sizes) + vector.shape[0]):
-        if is_lazy(vector):
-            return vector.rechunk((sizes,), method="tasks")
-        return da.from_array(vector, (sizes,), asarray=False)
+        return rechunked(vector, {0: sizes}) if is_lazy(vector) else stored(vector, (sizes,))
     if is_lazy(vector) and vector.numblocks == (len(sizes),):
         return vector
-    raise ValueError(
-        f"{name} cannot be matched to chunks of unknown size: call compute_chunk_sizes() on the "
-        "Dask array first"
-    )
+    raise unmatched(name)

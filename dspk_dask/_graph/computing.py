@@ -38,6 +38,11 @@ class _TaskCounter(Callback):
         self._report(len(state["finished"]), self._total)
 
 
+def loaded(x: Any) -> Any:
+    """An operand that is needed at once, in memory."""
+    return x.compute() if is_lazy(x) else x
+
+
 def like_input(result: Array, x: Array) -> Array:
     """`result` as it is if `x` is lazy, and otherwise computed where `x` is."""
     if is_lazy(x) or not is_lazy(result):

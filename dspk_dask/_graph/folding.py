@@ -1,109 +1,74 @@
 """The `fold` verb: summarize each block, and merge the states in order in a fixed tree."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self, TypeVar
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
 
-import dask.array as da
-import numpy as np
-
-from dspk_dask._graph.arrays import (
-    aligned_with,
-    in_memory_chunks,
-    is_lazy,
-    viewed_in_pieces,
-    with_whole_axis,
-)
+from dspk_dask._graph.arrays import is_lazy, viewed_in_pieces
+from dspk_dask._graph.chunks import Index, indices_of, largest, whole_along
 from dspk_dask._graph.computing import like_input
-from dspk_dask._graph.recipes import merged
+from dspk_dask._graph.grids import Grid, PerSlice, arguments_of, grid_of, lanes_of
+from dspk_dask._graph.merging import merge_in_tree, merged
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._types import Array, Block, is_cupy
 
-_MERGE_BYTES = 2**26
-# Dask takes a merge's inputs in any order, and each one with a halo may keep a block waiting.
-_MOST_MERGED = 8
-
-
-class State(Protocol):
-    def merge(self, other: Self) -> Self:
-        """The state of these samples followed by the other's. Associative."""
-
-
-S = TypeVar("S", bound=State)
+_MOST_HELD_BYTES = 2**27
 
 
 def fold(
-    summarize: Callable[..., S],
-    finish: Callable[[S], Block],
+    summarize: Callable[..., Any],
+    finish: Callable[..., Block],
     x: Array,
-    per_sample: Mapping[str, Array],
-    *,
+    *operands: Any,
     name: str,
-    core_shape: tuple[int, ...],
     meta: Block,
-    state_bytes: int,
+    shape: tuple[int] | tuple[int, int] = (1,),
+    state_size: int | None = None,
+    merge: Callable[[Any, Any], Any] = merged,
+    finally_with: Sequence[Array | None] = (),
 ) -> Array:
     """Reduce `x` along its last axis.
 
-    The last `len(core_shape)` axes of `x` become `core_shape`, and any before them are batches.
-    `summarize(block, *vectors)` sees all core axes but the last whole, with the matching parts of
-    the `per_sample` vectors. `finish(state)` gives the result's block, which is like `meta`.
+    The last one or two axes of `x` become `shape`, and any before them are batches. With two,
+    `summarize(block, *parts)` sees the first of them whole. The parts are those of the `operands`
+    (see `grids`), and the state has about `state_size` numbers for each item of a batch; by default
+    as many as the result. `finish(state, *parts)` receives the parts of `finally_with`, and gives a
+    block like `meta`.
     """
-    vectors = dict(per_sample)
-    given = x
-    if not is_lazy(x):
-        vectors = {key: v.compute() if is_lazy(v) else v for key, v in vectors.items()}
-        piece = in_memory_chunks(x, len(core_shape))
-        if is_cupy(x) or x.size == 0 or piece == x.shape:
-            return finish(summarize(x, *vectors.values()))
-        x = viewed_in_pieces(x, piece)
-        vectors = {key: viewed_in_pieces(v, x.chunks[-1:]) for key, v in vectors.items()}
+    n_batch_axes, whole = x.ndim - len(shape), x.ndim - 2 if len(shape) == 2 else None
 
-    core = range(x.ndim - len(core_shape), x.ndim)
-    for axis in core[:-1]:
-        x = with_whole_axis(x, axis)
-    axes = tuple(range(x.ndim))
-    operands = [x, axes]
-    for key, vector in vectors.items():
-        operands += [aligned_with(vector, x.chunks[-1], key), axes[-1:]]
+    def state_bytes_in(chunks: Any) -> int:
+        n_items = math.prod(map(largest, chunks[:n_batch_axes]))
+        return 8 * n_items * (state_size or math.prod(shape))
 
-    states_meta = np.empty((0,) * x.ndim, object)
-    states = da.blockwise(
-        summarize,
-        axes,
-        *operands,
-        align_arrays=False,
-        adjust_chunks=dict.fromkeys(core, 1),
-        token=f"dspk-{name}-block",
-        meta=states_meta,
-    )
-    if x.numblocks[-1] > 1:
-        states = da.reduction(
-            states,
-            _unchanged,
-            _merge,
-            axis=x.ndim - 1,
-            keepdims=True,
-            concatenate=False,
-            split_every={x.ndim - 1: min(max(_MERGE_BYTES // (state_bytes + 1), 2), _MOST_MERGED)},
-            name=f"dspk-{name}",
-            dtype=object,
-            meta=states_meta,
-        )
-    result = da.blockwise(
-        finish,
-        axes,
-        states,
-        axes,
-        align_arrays=False,
-        adjust_chunks=dict(zip(core, core_shape, strict=True)),
-        token=f"dspk-{name}-finish",
-        meta=meta,
-    )
-    return like_input(result, given)
+    if is_lazy(x):
+        chunks = x.chunks if whole is None else whole_along(x, whole)
+    else:
+        chunks = pieces_of(x, whole=whole)
+        if math.prod(shape) > 1 or state_size:
+            chunks = pieces_of(x, 4 * state_bytes_in(chunks), whole=whole)
+    state_bytes, data = state_bytes_in(chunks), x
+    n_merged = math.prod(map(len, chunks)) if len(chunks[-1]) > 1 else 0
+    if not is_lazy(x) and not is_cupy(x) and n_merged * state_bytes > _MOST_HELD_BYTES:
+        data = viewed_in_pieces(x, chunks)  # Threads hold all the states, and a graph only a few.
+    grid = grid_of(data, chunks, name, summarize, merge, finish, shape, operands, finally_with)
+    arguments = arguments_of(grid, (data, *operands))
+    last_arguments = arguments_of(grid, [PerSlice(array) for array in finally_with])
+    states = grid.stage("block", summarize, {i: arguments(i) for i in indices_of(chunks)})
+    calls = {}
+    for number, lane in enumerate(lanes_of(grid)):
+        of_lane = [states[*lane, k] for k in range(len(chunks[-1]))]
+        total = merge_in_tree(partial(_merge_group, grid, merge, (number,)), of_lane, state_bytes)
+        calls[*lane, 0] = (total, *last_arguments((*lane, 0)))
+    return like_input(grid.assemble(finish, calls, [(size,) for size in shape], meta), x)
 
 
-def _unchanged(state: S, **_: Any) -> S:
-    return state
+def _merge_group(
+    grid: Grid, merge: Callable[[Any, Any], Any], lane: Index, number: int, states: Sequence[Any]
+) -> Any:
+    return grid.call("merge", (*lane, number), _merge_all, merge, *states)
 
 
-def _merge(states: list[S], **_: Any) -> S:
-    return merged(*states)
+def _merge_all(merge: Callable[[Any, Any], Any], *states: Any) -> Any:
+    return reduce(merge, states)

@@ -7,7 +7,8 @@ import dask
 import dask.array as da
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.arrays import is_lazy, with_whole_axis
+from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._graph.chunks import with_whole_axis
 from dspk_dask._types import Array, Block
 
 

@@ -10,20 +10,21 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import GraphNode, TaskRef
 from dask.tokenize import tokenize
 
 from dspk_dask._graph.arrays import is_lazy
-from dspk_dask._graph.recipes import Recipes, Tasks, add_task, merge_in_tree
+from dspk_dask._graph.chunks import largest, rechunked
+from dspk_dask._graph.merging import add_merges
+from dspk_dask._graph.recipes import Recipes
 from dspk_dask._graph.rows import in_row_blocks
+from dspk_dask._graph.tasks import Tasks, add_task, array_of
 from dspk_dask._types import Array, Block
 
 SMALL_BYTES = 8 * 2**20
 """An operand of up to this size is made once and kept."""
 
 _RESULT_BLOCK_BYTES = 128 * 2**20
-_MOST_STATES_MERGED = 4
 
 
 def map_pairs(
@@ -55,7 +56,7 @@ def map_pairs(
         if not (is_symmetric and i == j):
             blocks.append(right.block(j, pair if right.is_cheap_to_copy else i))
         add_task(tasks, (name, i, j), function, *blocks)
-    return da.Array(_graph_of(name, tasks, x, y), name, (x.chunks[0], y.chunks[0]), meta=meta)
+    return array_of(tasks, name, (x.chunks[0], y.chunks[0]), meta, [x, y])
 
 
 def fold_pairs(
@@ -76,34 +77,28 @@ def fold_pairs(
     x = in_row_blocks(x, max(_RESULT_BLOCK_BYTES // (4 * result_row_bytes), 1))
     y = in_row_blocks(y)
     if y.nbytes <= SMALL_BYTES and x.numblocks[0] > 1:
-        y = y.rechunk(-1, method="tasks")
+        y = rechunked(y, {0: y.shape[:1]})
 
     token = tokenize(summarize, finish, x.name, y.name)
     pair, merge, last = (f"dspk-{name}-{stage}-{token}" for stage in ("block", "merge", "finish"))
     tasks = Tasks()
     right = _Operand(y, tasks, token)
     for i in range(x.numblocks[0]):
-        keys = [
+        states = [
             add_task(tasks, (pair, i, j), summarize, TaskRef((x.name, i, 0)), right.block(j, i))
             for j in range(y.numblocks[0])
         ]
-        state = merge_in_tree(tasks, keys, merge, i, _MOST_STATES_MERGED)
+        state = add_merges(tasks, (merge, i), states, _most_rows(x) * result_row_bytes)
         add_task(tasks, (last, i, 0), finish, state)
-    graph = _graph_of(last, tasks, x, y)
-    together = da.Array(graph, last, (x.chunks[0], (width,)), meta=np.empty((0, 0), object))
+    together = array_of(tasks, last, (x.chunks[0], (width,)), np.empty((0, 0), object), [x, y])
     return [
         da.blockwise(_part, "ik", together, "ik", part=k, token=f"dspk-{name}", meta=meta)
         for k, meta in enumerate(metas)
     ]
 
 
-def _graph_of(name: str, tasks: Tasks, *operands: Array) -> HighLevelGraph:
-    return HighLevelGraph.from_collections(name, tasks, dependencies=operands)
-
-
 def _most_rows(x: Array) -> int:
-    most = max(x.chunks[0]) if is_lazy(x) else len(x)
-    return 1 if math.isnan(most) else max(most, 1)
+    return largest(x.chunks[0] if is_lazy(x) else x.shape[:1])
 
 
 class _Operand:

@@ -1,30 +1,29 @@
 """Folding the same rows again and again, at once, as an iterative fit does."""
 
-import itertools
 import math
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TextIO, TypeVar
+from typing import Any
 
 import dask
 from dask.delayed import Delayed
 
 from dspk_dask._graph.arrays import aligned_with, is_lazy
-from dspk_dask._graph.computing import compute
-from dspk_dask._graph.folding import State
-from dspk_dask._graph.progress import is_watched, screen
-from dspk_dask._graph.recipes import Recipes, Tasks, add_shared, add_task, merge_in_tree, merged
-from dspk_dask._graph.rows import in_row_blocks, pieces_of
+from dspk_dask._graph.chunks import spans_of
+from dspk_dask._graph.computing import compute, loaded
+from dspk_dask._graph.merging import S, add_merges, merged
+from dspk_dask._graph.pieces import row_pieces
+from dspk_dask._graph.progress import StatusLine, is_watched, screen
+from dspk_dask._graph.recipes import Recipes
+from dspk_dask._graph.rows import in_row_blocks
+from dspk_dask._graph.tasks import Tasks, add_shared, add_task
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array
 
-S = TypeVar("S", bound=State)
-
 _PIECES_AT_ONCE = 32
-_QUIET_SECONDS = 1.0
 _SECONDS_FOR_A_BAR = 3.0
 
 
@@ -42,7 +41,7 @@ class Passes:
 
     def __init__(self, x: Array, per_row: Array | None = None, *, partners: int = 1) -> None:
         self.shape, self.dtype, self.is_lazy = x.shape, x.dtype, is_lazy(x)
-        self._status: _Status | None = None
+        self._status: StatusLine | None = None
         self._last_seconds = math.inf
         if is_lazy(x):
             self._x = in_row_blocks(x)
@@ -50,8 +49,8 @@ class Passes:
             self._per_row = None if per_row is None else aligned_with(per_row, sizes, "weights")
             self._recipes = [Recipes(a) for a in (self._x, self._per_row) if a is not None]
         else:
-            self._x, self._pieces = x, pieces_of(x, partners)
-            self._per_row = dask.compute(per_row)[0] if is_lazy(per_row) else per_row
+            self._x, self._pieces = x, row_pieces(x, partners)
+            self._per_row = loaded(per_row)
 
     def fold(self, summarize: Callable[..., S], operand: Any, *, name: str, label: str) -> S:
         """Merge `summarize(operand, first_row, block[, values])` over blocks that are not empty."""
@@ -75,7 +74,7 @@ class Passes:
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
         """On a terminal or in a notebook, name each pass once the job has proved long."""
-        self._status = None if (stream := screen()) is None else _Status(stream)
+        self._status = None if (stream := screen()) is None else StatusLine(stream)
         try:
             yield
         finally:
@@ -84,15 +83,14 @@ class Passes:
             self._status = None
 
     def _fold_lazily(self, summarize: Callable[..., S], operand: Any, name: str, label: str) -> S:
-        token, tasks, sizes = uuid.uuid4().hex, Tasks(), self._x.chunks[0]
-        shared, keys = add_shared(tasks, f"dspk-operand-{token}", operand), []
-        for i, first_row in enumerate(itertools.accumulate(sizes[:-1], initial=0)):
-            if sizes[i]:
+        token, tasks = uuid.uuid4().hex, Tasks()
+        shared, states = add_shared(tasks, f"dspk-operand-{token}", operand), []
+        for i, (first_row, stop) in enumerate(spans_of(self._x.chunks[0])):
+            if stop > first_row:
                 blocks = [r.block(i, tasks, token, copy) for copy, r in enumerate(self._recipes)]
                 key = (f"dspk-{name}-block-{token}", i)
-                keys.append(add_task(tasks, key, summarize, shared, first_row, *blocks))
-        total = Delayed(merge_in_tree(tasks, keys, f"dspk-{name}-merge-{token}").key, tasks)
-
+                states.append(add_task(tasks, key, summarize, shared, first_row, *blocks))
+        total = Delayed(add_merges(tasks, (f"dspk-{name}-merge-{token}",), states).key, tasks)
         start = time.monotonic()
         is_named_by_status = self._status and self._last_seconds <= _SECONDS_FOR_A_BAR
         if is_watched() and not is_named_by_status:
@@ -110,23 +108,3 @@ def _span(label: str) -> AbstractContextManager[Any]:
     """What `compute` shows on a dashboard. There is no cluster until `distributed` is imported."""
     distributed = sys.modules.get("distributed")
     return nullcontext() if distributed is None else distributed.span(f"dspk: {label}")
-
-
-class _Status:
-    """One line of the screen, written over."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._start, self._shown_at, self._width = time.monotonic(), -math.inf, 0
-
-    def show(self, label: str) -> None:
-        elapsed = time.monotonic() - self._start
-        if elapsed >= max(_QUIET_SECONDS, self._shown_at + 0.1):
-            line = f"{label} ({elapsed:.0f} s)".ljust(self._width)
-            self._shown_at, self._width = elapsed, len(line)
-            print(f"\r{line}", end="", file=self._stream, flush=True)
-
-    def clear(self) -> None:
-        if self._width:
-            print(f"\r{' ' * self._width}\r", end="", file=self._stream, flush=True)
-        self._width = 0

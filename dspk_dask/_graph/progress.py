@@ -1,6 +1,8 @@
 """Progress on a terminal or in a notebook, and silence in a pipe."""
 
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -43,3 +45,23 @@ def progress_bar(label: str) -> Iterator[Report]:
             bar.update(done - bar.n)
 
         yield report
+
+
+class StatusLine:
+    """One line of the screen, written over."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._start, self._shown_at, self._width = time.monotonic(), -math.inf, 0
+
+    def show(self, label: str) -> None:
+        elapsed = time.monotonic() - self._start
+        if elapsed >= max(QUIET_SECONDS, self._shown_at + 0.1):
+            line = f"{label} ({elapsed:.0f} s)".ljust(self._width)
+            self._shown_at, self._width = elapsed, len(line)
+            print(f"\r{line}", end="", file=self._stream, flush=True)
+
+    def clear(self) -> None:
+        if self._width:
+            print(f"\r{' ' * self._width}\r", end="", file=self._stream, flush=True)
+        self._width = 0

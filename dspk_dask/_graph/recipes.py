@@ -1,35 +1,38 @@
-"""The tasks that make an array's row blocks, for graphs that must make a block more than once."""
+"""The tasks that make an array's blocks, for graphs that must make a block more than once.
 
-import itertools
-from collections.abc import Callable, Hashable, Sequence
+Dask keeps a result until its last use, so a block that many tasks need stays in memory. A copy of
+its tasks under new keys makes it again instead. (`dask.graph_manipulation.clone` copies blockwise
+layers, but does not look inside the tasks of a slice, a rechunk or a scan.)
+"""
+
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import dask
 import dask.array as da
 from dask.core import flatten
-from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, TaskRef
+from dask.tokenize import tokenize
 from dask.utils import key_split
 
-Tasks = dict[Any, GraphNode]
+from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._graph.chunks import indices_of
+from dspk_dask._graph.tasks import Tasks, add_task, array_of
 
-_MOST_MERGED = 8
 _FEW_TASKS = 8
+_FIRST_PASS = "dspk-first-pass"
 
 
 class Recipes:
-    """Dask keeps a result until its last use, so a block that many tasks need stays in memory.
+    """Data in the graph or on a cluster is only referred to, as are the layers named in `kept`."""
 
-    A copy of its tasks under new keys makes it again instead. Data that is stored, in the graph or
-    on a cluster, is only referred to. (`dask.graph_manipulation.clone` does not rename the
-    dependencies of `Task` objects.)
-    """
-
-    def __init__(self, x: da.Array) -> None:
+    def __init__(self, x: da.Array, kept: Collection[str] = ()) -> None:
         self._keys = list(flatten(x.__dask_keys__()))
         # Without low-level fusion the graph would be left in several older forms.
         with dask.config.set({"optimization.fuse.active": True}):
-            self._graph = dict(x.__dask_optimize__(x.__dask_graph__(), self._keys))
-        self._are_shared = has_p2p_rechunk(self._graph)
+            graph = dict(x.__dask_optimize__(x.__dask_graph__(), self._keys))
+        self._graph = {key: node for key, node in graph.items() if not (kept and key[0] in kept)}
+        self._are_shared = _has_p2p_rechunk(self._graph)
         # The graph's order varies between processes, and a key must mean one task in all of them.
         self._places = {key: place for place, key in enumerate(sorted(self._graph, key=str))}
 
@@ -72,36 +75,26 @@ class Recipes:
         return self._are_shared or key not in self._graph or isinstance(self._graph[key], DataNode)
 
 
-def has_p2p_rechunk(graph: Tasks) -> bool:
+def _has_p2p_rechunk(graph: Tasks) -> bool:
     """It knows its tasks by key, and hands out each block only once, so it cannot be copied."""
     return any(type(node).__module__.startswith("distributed.shuffle") for node in graph.values())
 
 
-def merge_in_tree(
-    tasks: Tasks, keys: Sequence[Any], name: str, row: int = 0, width: int = _MOST_MERGED
-) -> TaskRef:
-    """Add tasks that merge the states under `keys`, in order, in a tree fixed by their number."""
-    numbers = itertools.count()
-    while len(keys) > 1:
-        groups = [keys[start : start + width] for start in range(0, len(keys), width)]
-        keys = [(name, row, next(numbers)) for _ in groups]
-        for key, group in zip(keys, groups, strict=True):
-            tasks[key] = Task(key, merged, *map(TaskRef, group))
-    return TaskRef(keys[0])
+def as_first_pass(result: Any) -> Any:
+    """A small lazy result, from tasks that nothing else shares. Anything else is returned as it is.
+
+    No block is then kept for a second pass. Nor does that pass wait, as it would after `bind`: the
+    threaded scheduler would run all of it before reading anything that it is combined with.
+    """
+    if not is_lazy(result):
+        return result
+    earlier = {name for name in result.dask.layers if str(name).startswith(_FIRST_PASS)}
+    recipes, tasks, token = Recipes(result, earlier), Tasks(), tokenize(result)
+    name = f"{_FIRST_PASS}-{token}"
+    for number, index in enumerate(indices_of(result.chunks)):
+        add_task(tasks, (name, *index), _unchanged, recipes.block(number, tasks, token))
+    return array_of(tasks, name, result.chunks, result._meta, [result])
 
 
-def merged(first: Any, *others: Any) -> Any:
-    for other in others:
-        first = first.merge(other)
-    return first
-
-
-def add_task(tasks: Tasks, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    tasks[key] = Task(key, function, *arguments)
-    return key
-
-
-def add_shared(tasks: Tasks, key: str, value: Any) -> TaskRef:
-    """A value that many tasks need, stored once."""
-    tasks[key] = DataNode(key, value)
-    return TaskRef(key)
+def _unchanged(block: Any) -> Any:
+    return block

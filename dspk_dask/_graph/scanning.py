@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspk_dask._graph.arrays import is_lazy
+from dspk_dask._graph.chunks import Chunks, Index
 from dspk_dask._graph.grids import (
-    Chunks,
     Grid,
-    Index,
     PerPosition,
     PerSlice,
     after,
@@ -24,7 +23,7 @@ from dspk_dask._graph.grids import (
     grid_of,
     lanes_of,
 )
-from dspk_dask._graph.rereading import as_first_pass
+from dspk_dask._graph.recipes import as_first_pass
 from dspk_dask._graph.source import source_of
 from dspk_dask._types import Array, Block, is_cupy
 
@@ -100,7 +99,8 @@ def scan(
         calls[*lane, place] = (summary, carry, *per_slice((*lane, 0)), cut, *source)
     finish = partial(after, finish)  # Dask could put the summary off, and keep the block for it.
     if into is None:
-        return grid.assemble(finish, calls, [steps[k].length for k in kept], meta, fills=revisits)
+        lengths = tuple(steps[k].length for k in kept)
+        return grid.assemble(finish, calls, [lengths], meta, fills=revisits)
     target = arguments_of(grid, [PerSlice(into)])
     grid.stage("", finish, {index: (*call, *target(index)) for index, call in calls.items()})
     return into
@@ -150,7 +150,7 @@ def _gathered(
 ) -> dict[Index, Any]:
     calls = {(*lane, 0): _of_lane(summaries, lane, len(links)) for lane in lanes_of(grid)}
     meta = np.empty((0,) * len(grid.chunks), object)
-    lists = grid.assemble(partial(_listed, advance, links), calls, (1,), meta, role="carries")
+    lists = grid.assemble(partial(_listed, advance, links), calls, [(1,)], meta, role="carries")
     of_lane = arguments_of(grid, [PerSlice(as_first_pass(lists) if rereads else lists)])
     indices = [(*lane, k) for lane in lanes_of(grid) for k in range(len(links))]
     picks = {index: (*of_lane(index), index[-1]) for index in indices}

@@ -15,8 +15,10 @@ import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.arrays import in_memory_chunks, is_lazy, known_length, with_whole_axis
+from dspk_dask._graph.arrays import is_lazy, known_length
+from dspk_dask._graph.chunks import coarser, largest, rechunked, spans_of, with_whole_axis
 from dspk_dask._graph.mapping import map_blocks
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._graph.source import Source, from_source, source_of
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._graph.windows import Window, WindowGraph
@@ -85,7 +87,8 @@ def map_stage(
     if chunks is not None:
         return _from_windows(step, x, chunks, meta, token)
     halo = stage.halo + (source.read.halo if source and isinstance(source.read, _Chain) else 0)
-    sizes = _merged(x.chunks[-1], halo)
+    # Chunks shorter than the halo are computed together, which bounds the repeated work.
+    sizes = coarser(x.chunks[-1], -(-halo // largest(x.chunks[-1])))
     if source is None:
         result = _from_windows(step, x, sizes, meta, token)
     else:
@@ -99,7 +102,7 @@ def map_stage(
             token=token,
             fuse_slices=False,
         )
-    return result.rechunk({x.ndim - 1: x.chunks[-1]}, method="tasks")
+    return rechunked(result, {-1: x.chunks[-1]})
 
 
 @dataclass(frozen=True)
@@ -149,23 +152,11 @@ def _pointwise(block: Block, step: Callable[..., Block]) -> Block:
     return step(block, (Place(0, 0), block.shape[-1]))
 
 
-def _spans(sizes: tuple[int, ...]) -> list[tuple[int, int]]:
-    return list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
-
-
-def _merged(sizes: tuple[int, ...], halo: int) -> tuple[int, ...]:
-    """Chunks shorter than the halo are computed together, which bounds the repeated work."""
-    together = -(-halo // max(*sizes, 1))
-    if together <= 1:
-        return sizes
-    return tuple(sum(sizes[at : at + together]) for at in range(0, len(sizes), together))
-
-
 def _from_windows(
     step: _Step, x: da.Array, sizes: tuple[int, ...], meta: Block, token: str
 ) -> da.Array:
     graph = WindowGraph(x, f"dspk-{step.stage.name}-{token}")
-    channels, spans = _spans(x.chunks[-2]), _spans(sizes)
+    channels, spans = spans_of(x.chunks[-2]), spans_of(sizes)
     for leading in np.ndindex(x.numblocks[:-1]):
         for i, span in enumerate(spans):
             window = step.window_for(*span, x.shape[-1], slice(*channels[leading[-1]]))
@@ -179,8 +170,8 @@ def _in_memory(
 ) -> Block:
     n = x.shape[-1]
     if chunks is None:
-        piece = n if is_cupy(x) or x.size == 0 else max(in_memory_chunks(x, 2)[-1], 8 * stage.halo)
-        chunks = tuple(min(piece, n - start) for start in range(0, n, max(piece, 1)))
+        signal = x[(0,) * (x.ndim - 2)] if x.size else x
+        chunks = pieces_of(signal, 8 * stage.halo * x.shape[-2] * x.itemsize, whole=0)[-1]
     shape = (*x.shape[:-2], n_channels, sum(chunks))
     require_fits_memory(shape, dtype)
     out, step = _interleaved(x, shape, dtype), _Step(stage, dtype, n_channels)
@@ -190,7 +181,7 @@ def _in_memory(
         low, high, (place, _) = step.window_for(start, stop, n, slice(None))
         stage.fill(out[item][:, start:stop], x[item][:, low:high], place)
 
-    jobs = list(itertools.product(np.ndindex(shape[:-2]), _spans(chunks))) if out.size else []
+    jobs = list(itertools.product(np.ndindex(shape[:-2]), spans_of(chunks))) if out.size else []
     if is_cupy(x):  # The current device and stream belong to this thread.
         for job in jobs:
             fill(job)

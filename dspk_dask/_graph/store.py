@@ -8,8 +8,10 @@ import dask.array as da
 import numpy as np
 from dask.layers import ArraySliceDep
 
-from dspk_dask._graph.arrays import in_memory_chunks, is_lazy, viewed_in_pieces, with_whole_axis
+from dspk_dask._graph.arrays import is_lazy, viewed_in_pieces
+from dspk_dask._graph.chunks import with_whole_axis
 from dspk_dask._graph.computing import now
+from dspk_dask._graph.source import samples_per_block
 from dspk_dask._types import Array, Block
 
 Write = Callable[[Block, int], tuple[int, ...]]
@@ -21,7 +23,8 @@ def store(x: Array, write: Write, *, n_counts: int, label: str) -> list[int]:
     Blocks hold all channels and are not empty. A retried task writes its block again, so `write`
     must be repeatable. It returns `n_counts` counts, and the result is their totals.
     """
-    blocks = with_whole_axis(x, 0) if is_lazy(x) else viewed_in_pieces(x, in_memory_chunks(x, 2))
+    step = samples_per_block(x.shape[0] * x.dtype.itemsize, x.shape[1])
+    blocks = with_whole_axis(x, 0) if is_lazy(x) else viewed_in_pieces(x, (-1, step))
     tallies = da.map_blocks(
         partial(_write_block, write, n_counts),
         blocks,

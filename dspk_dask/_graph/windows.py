@@ -1,20 +1,20 @@
 """Tasks that see any window of time, wherever the chunks are cut."""
 
 import bisect
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.arrays import as_lazy, with_whole_axis
+from dspk_dask._graph.arrays import as_lazy
+from dspk_dask._graph.chunks import Chunks, Index, edges_of, indices_of, with_whole_axis
 from dspk_dask._graph.computing import now
 from dspk_dask._graph.source import source_of
+from dspk_dask._graph.tasks import Tasks, add_task, array_of
 from dspk_dask._types import Array, Block
 
 
@@ -33,7 +33,7 @@ def map_windows(
     *,
     name: str,
     meta: Block,
-    chunks: tuple[tuple[int, ...], ...],
+    chunks: Chunks,
 ) -> da.Array:
     """`function(samples, argument)` for each window of a `(channel, time)` array.
 
@@ -41,8 +41,7 @@ def map_windows(
     """
     x = with_whole_axis(x, 0)
     graph = WindowGraph(x, f"dspk-{name}-{tokenize(function, x, windows, chunks)}")
-    places = itertools.product(*(range(len(sizes)) for sizes in chunks))
-    for place, window in zip(places, windows, strict=True):
+    for place, window in zip(indices_of(chunks), windows, strict=True):
         graph.add(place, function, (0,), window)
     return graph.array(chunks, meta)
 
@@ -73,14 +72,14 @@ class WindowGraph:
 
     def __init__(self, x: da.Array, name: str) -> None:
         self._x, self._name, self._source = x, name, source_of(x)
-        self._bounds = [0, *itertools.accumulate(x.chunks[-1])]
-        self._tasks: dict[Any, Any] = {}
+        self._bounds = edges_of(x.chunks[-1])
+        self._tasks = Tasks()
 
     def add(
         self,
-        place: tuple[int, ...],
+        place: Index,
         function: Callable[[Block, Any], Any],
-        leading: tuple[int, ...],
+        leading: Index,
         window: Window,
     ) -> None:
         """Make block `place` from a window of the blocks at `leading` on the other axes."""
@@ -88,15 +87,14 @@ class WindowGraph:
             samples = Task(None, _joined, *self._pieces(leading, window.start, window.stop))
         else:
             samples = Task(None, self._source.read, window.start, window.stop)
-        key = (self._name, *place)
-        self._tasks[key] = Task(key, function, samples, DataNode(None, window.argument))
+        argument = DataNode(None, window.argument)
+        add_task(self._tasks, (self._name, *place), function, samples, argument)
 
-    def array(self, chunks: tuple[tuple[int, ...], ...], meta: Block) -> da.Array:
-        needs: list[Any] = [self._x] if self._source is None else []
-        graph = HighLevelGraph.from_collections(self._name, self._tasks, dependencies=needs)
-        return da.Array(graph, self._name, chunks, meta=meta)
+    def array(self, chunks: Chunks, meta: Block) -> da.Array:
+        inputs = [self._x] if self._source is None else []
+        return array_of(self._tasks, self._name, chunks, meta, inputs)
 
-    def _pieces(self, leading: tuple[int, ...], start: int, stop: int) -> list[Any]:
+    def _pieces(self, leading: Index, start: int, stop: int) -> list[Any]:
         bounds = self._bounds
         pieces: list[Any] = []
         first = min(bisect.bisect_right(bounds, start), len(bounds) - 1) - 1
@@ -109,8 +107,7 @@ class WindowGraph:
                 continue
             # A task of its own lets the block go, and sends only the edge to another worker.
             key = (f"dspk-edge-{self._name.rpartition('-')[2]}", *leading, i, low, high)
-            self._tasks[key] = Task(key, _copy, block, low, high)
-            pieces.append(TaskRef(key))
+            pieces.append(add_task(self._tasks, key, _copy, block, low, high))
         return pieces
 
 

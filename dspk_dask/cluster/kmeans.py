@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from dspk_dask import _graph
-from dspk_dask._backends import backend_of, empty_like_blocks, on_host
+from dspk_dask._backends import backend_of, empty_like_blocks
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._errors import warn_about_data
 from dspk_dask._estimators import (
@@ -21,6 +21,7 @@ from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._graph.rows import map_rows
 from dspk_dask._labels import unlabelled
 from dspk_dask._labels.points import Axis
+from dspk_dask._operands import downloaded
 from dspk_dask._types import Array, Signal, is_cupy, positive_integer
 from dspk_dask.cluster.assignment import distances_to, in_working_type, labels_of
 from dspk_dask.cluster.lloyd import Fit, lloyd, summed
@@ -194,13 +195,10 @@ class KMeans(ClusterMixin, PointEstimator):
         self.cluster_centers_ = self._by_feature(fit.centres, "cluster")
         self.inertia_, self.n_iter_ = fit.sums.inertia, fit.n_steps
         if _graph.is_lazy(points.data):
-            labels = host = self._labels(points.data)
+            labels = self._labels(points.data)
         else:
-            labels = host = backend_of(points.data).xp.concatenate(fit.sums.labels)
-        if is_cupy(labels):
-            meta = np.empty(0, np.int32)
-            host = _graph.map_blocks(on_host, labels, name="to-host", meta=meta)
-        self.labels_ = per_point(host, points)
+            labels = backend_of(points.data).xp.concatenate(fit.sums.labels)
+        self.labels_ = per_point(downloaded(labels) if is_cupy(labels) else labels, points)
         return per_point(labels, points)
 
     def _labels(self, x: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import on_host
 from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._labels import unlabelled
 from dspk_dask._types import Array, Block
@@ -36,8 +35,6 @@ def checked_weights(sample_weight: Any, x: Array) -> tuple[Array | None, float]:
     )
     if total == 0:
         raise ValueError("sample_weight is zero for every point; some must be positive")
-    if _graph.is_lazy(x) and not _graph.is_lazy(weights):
-        weights = on_host(weights)  # They enter the graph, and the scheduler may have no GPU.
     return weights, total
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._estimators import refuse_underflow
-from dspk_dask._graph.rows import pieces_of
+from dspk_dask._graph.pieces import row_pieces
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array, is_cupy
 from dspk_dask.decomposition import eigen
@@ -48,7 +48,7 @@ def spectrum_of(x: Array, count_for: Callable[[float], int]) -> Spectrum:
 
 def _from_points(x: np.ndarray, count: int) -> Spectrum | None:
     """None where only the moments will do."""
-    n, dtype, pieces = len(x), distance_dtype(x.dtype), pieces_of(x, 0)
+    n, dtype, pieces = len(x), distance_dtype(x.dtype), row_pieces(x, 0)
     centred = np.empty(x.shape, dtype)
 
     def subtract(origin: np.ndarray, source: np.ndarray) -> np.ndarray:

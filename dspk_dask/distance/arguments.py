@@ -6,14 +6,14 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from dspk_dask import _graph
-from dspk_dask._backends import beside, device_of, on_host
+from dspk_dask._backends import beside
 from dspk_dask._backends.distance import METRICS, Metric, distance_dtype
-from dspk_dask._errors import DeviceError
+from dspk_dask._backends.placement import require_one_device
 from dspk_dask._graph.pairs import SMALL_BYTES
 from dspk_dask._graph.rows import in_row_blocks
 from dspk_dask._labels.points import Axis, unwrap_points
+from dspk_dask._operands import uploaded
 from dspk_dask._types import Array, Block, is_cupy
-from dspk_dask.devices import to_device
 
 _ALIASES = {"cityblock": "manhattan"}
 _MINKOWSKI_BY_NAME = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
@@ -51,21 +51,11 @@ def checked_pair(x: Any, y: Any) -> tuple[Points, Points]:
             f"{y.shape}); points are (observation, feature), and the counts must match"
         )
     first.features.require_same(second.features, "x and y")
-    if device_of(x) != device_of(y) and (_graph.is_lazy(y) or y.nbytes > SMALL_BYTES):
-        raise DeviceError(
-            f"x is on the {device_of(x).upper()} and y is on the {device_of(y).upper()}: move one "
-            "with to_device or to_host"
-        )
+    if _graph.is_lazy(y) or y.nbytes > SMALL_BYTES:
+        require_one_device(x=x, y=y)
     if is_cupy(x) and (_graph.is_lazy(x) or _graph.is_lazy(y)):
-        return first._replace(data=_uploaded_by_tasks(x)), second._replace(
-            data=_uploaded_by_tasks(y)
-        )
-    return first, second._replace(data=beside(x, y))
-
-
-def _uploaded_by_tasks(points: Array) -> Array:
-    """A graph must hold no device arrays, since the scheduler may have no GPU."""
-    return points if _graph.is_lazy(points) else to_device(in_row_blocks(on_host(points)))
+        x, y = (each if _graph.is_lazy(each) else uploaded(in_row_blocks(each)) for each in (x, y))
+    return first._replace(data=x), second._replace(data=beside(x, y))
 
 
 def require_width(block: Block, n_features: int) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
 from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._graph.merging import merged
 from dspk_dask._graph.pairs import fold_pairs
-from dspk_dask._graph.recipes import merged
-from dspk_dask._graph.rows import pieces_of
+from dspk_dask._graph.pieces import row_pieces
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels.points import Axis, wrap_points
 from dspk_dask._limits import require_fits_memory
@@ -76,14 +76,14 @@ def _in_memory(x: Block, y: Block, metric: Metric, k: int) -> tuple[Block, Block
         return _search(metric, k, x, y).found()
     require_fits_memory((len(x), k), np.dtype(np.int64))
     if len(x) < min(_FEWEST_QUERIES_SHARED, len(y) // (64 * k)):
-        parts = on_threads(lambda rows: _search(metric, k, x, y[rows]), pieces_of(y, len(x)))
+        parts = on_threads(lambda rows: _search(metric, k, x, y[rows]), row_pieces(y, len(x)))
         return merged(*parts).found()
     distances, indices = np.empty((len(x), k), metric.dtype), np.empty((len(x), k), np.int64)
 
     def fill(rows: slice) -> None:
         distances[rows], indices[rows] = _search(metric, k, x[rows], y).found()
 
-    on_threads(fill, pieces_of(x, len(y)))
+    on_threads(fill, row_pieces(x, len(y)))
     return distances, indices
 
 

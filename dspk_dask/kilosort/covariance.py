@@ -131,9 +131,8 @@ def _lazy_moment(
         partial(_summarize, batches.artifact_threshold < np.inf),
         finish,
         interiors,
-        {},
         name="moment",
-        core_shape=(1, 1) if boxed else (len(x), len(x)),
+        shape=(1, 1) if boxed else (len(x), len(x)),
         meta=np.empty((0, 0), object) if boxed else empty_like_blocks(x, np.float64, 2),
-        state_bytes=8 * len(x) ** 2,
+        state_size=len(x) ** 2,
     )

@@ -1,25 +1,22 @@
 """`matmul`: its checks, its result type, and the choice between now and lazy."""
 
-import math
 from functools import partial
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
-from dspk_dask._backends import beside, device_of, empty_like_blocks
+from dspk_dask._backends import device_of, empty_like_blocks, on_device
 from dspk_dask._backends.linalg import product_shape
-from dspk_dask._errors import DeviceError
+from dspk_dask._backends.placement import require_one_device
 from dspk_dask._graph import as_array, is_lazy
 from dspk_dask._graph.contraction import fold_products
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels import unlabelled
 from dspk_dask._labels.products import product_labeller
 from dspk_dask._limits import require_fits_memory
-from dspk_dask._types import Array, Signal
+from dspk_dask._types import Array, Block, Device, Signal
 from dspk_dask.linalg.blocks import multiply_blocks
-
-# Asking how much memory there is takes longer than a small product.
-_SURELY_FITS = 2**24
 
 
 def matmul(a: Signal, b: Signal, *, tune: bool = False) -> Signal:
@@ -41,28 +38,35 @@ def matmul(a: Signal, b: Signal, *, tune: bool = False) -> Signal:
     left, right = as_array(unlabelled(a), "a"), as_array(unlabelled(b), "b")
     _require_matching_shapes(left.shape, right.shape)
     label = product_labeller(a, b, left.ndim, right.ndim)
-    left, right = _on_one_device(left, right)
+    device = _device_for(left, right)
     is_exact = left.dtype.kind != "f" and right.dtype.kind != "f"
     dtype = np.dtype(np.int64) if is_exact else np.result_type(left.dtype, right.dtype)
 
     ndim = max(left.ndim, right.ndim, 2)
     columns = right[:, None] if right.ndim == 1 else right
-    product = _multiply(_with_axes(left, ndim), _with_axes(columns, ndim), dtype, bool(tune))
+    product = _multiply(
+        _with_axes(left, ndim), _with_axes(columns, ndim), device, dtype, bool(tune)
+    )
     if left.ndim == 1:
         product = product[..., 0, :]
     return label(product[..., 0][()] if right.ndim == 1 else product)
 
 
-def _multiply(a: Array, b: Array, dtype: np.dtype, tune: bool) -> Array:
-    multiply = partial(multiply_blocks, dtype=dtype, tune=tune)
+def _multiply(a: Array, b: Array, device: Device, dtype: np.dtype, tune: bool) -> Array:
+    multiply = partial(_multiply_on, device, dtype=dtype, tune=tune)
     if is_lazy(a) or is_lazy(b):
-        meta = empty_like_blocks(a, dtype, a.ndim)
+        meta = empty_like_blocks(a if device_of(a) == device else b, dtype, a.ndim)
         return fold_products(
             multiply, methodcaller("result", dtype), a, b, name="matmul", meta=meta
         )
-    if device_of(a) == "cpu" and math.prod(shape := product_shape(a, b)) > _SURELY_FITS:
-        require_fits_memory(shape, dtype)
+    if device == "cpu":
+        require_fits_memory(product_shape(a, b), dtype)
     return multiply(a, b, spread=on_threads).result(dtype)
+
+
+def _multiply_on(device: Device, a: Block, b: Block, **options: Any) -> Any:
+    """A graph holds an operand from memory on the host, wherever it came from."""
+    return multiply_blocks(on_device(device, a), on_device(device, b), **options)
 
 
 def _with_axes(x: Array, ndim: int) -> Array:
@@ -84,17 +88,10 @@ def _require_matching_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> None:
     raise ValueError(f"a has shape {a} and b has shape {b}: {problem}")
 
 
-def _on_one_device(a: Array, b: Array) -> tuple[Array, Array]:
+def _device_for(a: Array, b: Array) -> Device:
     def follows(x: Array, other: Array) -> bool:
         return not is_lazy(x) and x.ndim <= 2 and (is_lazy(other) or x.size < other.size)
 
-    if device_of(a) == device_of(b):
-        return a, b
-    if follows(a, b):
-        return beside(b, a), b
-    if follows(b, a):
-        return a, beside(a, b)
-    raise DeviceError(
-        f"a is on the {device_of(a).upper()} and b is on the {device_of(b).upper()}: move one with "
-        "to_device or to_host"
-    )
+    if not follows(a, b) and not follows(b, a):
+        require_one_device(a=a, b=b)
+    return device_of(b if follows(a, b) else a)

@@ -9,9 +9,10 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, beside, empty_like_blocks
 from dspk_dask._backends.probabilities import probability_primitives
-from dspk_dask._graph.grids import PerSlice, pieces_of
-from dspk_dask._graph.rereading import as_first_pass
-from dspk_dask._graph.slices import fold_slices, map_aligned
+from dspk_dask._graph.aligned import map_aligned
+from dspk_dask._graph.grids import PerSlice
+from dspk_dask._graph.pieces import pieces_of
+from dspk_dask._graph.recipes import as_first_pass
 from dspk_dask._labels.axes import along_datasets, unwrap_along
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block, Signal
@@ -100,15 +101,9 @@ def _fold(
     dtype: Any,
     length: int,
 ) -> Array:
-    return fold_slices(
-        partial(_summarize, scoring),
-        LogSumExp.merge,
-        finish,
-        x,
-        *operands,
-        name="logsumexp",
-        meta=empty_like_blocks(x, dtype, x.ndim),
-        length=length,
+    summarize, meta = partial(_summarize, scoring), empty_like_blocks(x, dtype, x.ndim)
+    return _graph.fold(
+        summarize, finish, x, *operands, name="logsumexp", meta=meta, shape=(length,)
     )
 
 

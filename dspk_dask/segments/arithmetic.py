@@ -9,7 +9,7 @@ from dspk_dask import _graph
 from dspk_dask._backends import backend_of, on_host
 from dspk_dask._backends.operators import BUILTINS, Monoid, Operator, builtin_monoid
 from dspk_dask._backends.segments import segment_primitives
-from dspk_dask._graph.rereading import as_first_pass
+from dspk_dask._graph.recipes import as_first_pass
 from dspk_dask._labels.axes import Along, Meaning, unwrap_along
 from dspk_dask._types import Array, Block, Signal, is_cupy, require_real
 

@@ -15,16 +15,6 @@ SameKey: TypeAlias = Callable[[Block, Block], Block] | None
 _PIECE = 2**20
 
 
-def matching(row: Block, block: Block, name: str) -> Block:
-    """A block's part of a `PerPosition` operand, as a vector again."""
-    if row.shape[-1] != block.shape[-1]:
-        raise ValueError(
-            f"{name} and values have mismatched chunks of unknown size: call "
-            "compute_chunk_sizes() on both"
-        )
-    return row.reshape(-1)
-
-
 def require_same_key(same_key: Any) -> None:
     if same_key is not None and not callable(same_key):
         raise TypeError(f"same_key must be a function of two arrays, not {same_key!r}")

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import empty_like_blocks, on_host
+from dspk_dask._backends import empty_like_blocks
 from dspk_dask._labels import unlabelled
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal
 
 
@@ -62,7 +63,7 @@ def host_offsets(value: Any, name: str, *, copy: bool = False) -> np.ndarray:
             f"{name} has shape {data.shape}, but offsets are vectors: segments is either n + 1 "
             "offsets or a tuple (begins, ends)"
         )
-    data = on_host(data.compute() if _graph.is_lazy(data) else data)
+    data = small_operand(data)
     if data.dtype == np.uint64:
         data = _converted(np.dtype(np.int64), name, data)
     return data.astype(np.int64, order="C", copy=copy)

@@ -9,13 +9,11 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import beside, empty_like_blocks
 from dspk_dask._backends.operators import Operator
-from dspk_dask._graph.grids import PerPosition
-from dspk_dask._graph.slices import fold_slices
+from dspk_dask._graph.grids import PerPosition, matching
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Block, Signal, positive_integer
 from dspk_dask.segments.arithmetic import operands_of
-from dspk_dask.segments.keys import matching
 from dspk_dask.segments.offsets import Segments, integers
 from dspk_dask.segments.totals import Reduction, Totals
 from dspk_dask.segments.windows import reduce_windows
@@ -52,13 +50,13 @@ def reduce(
     """
     data, along, arithmetic = operands_of(x, "x", op, dtype, axis, dim, reduces=True)
     reduction = Reduction(arithmetic)
-    result = fold_slices(
+    result = _graph.fold(
         partial(_of_whole_slices, reduction),
-        reduction.merge,
         reduction.finish,
         data,
         name=arithmetic.name,
         meta=empty_like_blocks(data, arithmetic.result, data.ndim),
+        merge=reduction.merge,
         finally_with=[arithmetic.checked_initial(initial, along)],
     )
     return along.reduced(result)
@@ -115,15 +113,15 @@ def reduce_by_label(
         require_fits_memory((*data.shape[:-1], n_labels), arithmetic.monoid.dtype)
     elif not _graph.is_lazy(labels):
         _require_below(n_labels, labels)
-    result = fold_slices(
+    result = _graph.fold(
         partial(_of_labels, reduction, n_labels),
-        reduction.merge,
         reduction.finish,
         data,
         PerPosition(labels),
         name=f"label-{arithmetic.name}",
         meta=empty_like_blocks(data, arithmetic.result, data.ndim),
-        length=n_labels,
+        shape=(n_labels,),
+        merge=reduction.merge,
     )
     return along.grouped(result, "label", numbered=True)
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import backend_named, beside, empty_like_blocks, on_host
+from dspk_dask._backends import beside, empty_like_blocks
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph.arrays import aligned_with
-from dspk_dask._graph.grids import PerPosition, rechunked
+from dspk_dask._graph.grids import PerPosition, matching
 from dspk_dask._graph.scanning import Step, scan
 from dspk_dask._labels.axes import along_datasets
+from dspk_dask._operands import uploaded
 from dspk_dask._types import Array, Block, Signal, is_cupy
 from dspk_dask.segments.arithmetic import operands_of
-from dspk_dask.segments.keys import Rim, SameKey, matching, require_same_key, runs_of
+from dspk_dask.segments.keys import Rim, SameKey, require_same_key, runs_of
 from dspk_dask.segments.totals import Reduction, Totals
 from dspk_dask.segments.windows import reduce_windows
 
@@ -50,8 +51,6 @@ def reduce_by_key(
     require_same_key(same_key)
     if _graph.is_lazy(data) and _graph.is_lazy(vector):
         vector = aligned_with(vector, data.chunks[-1], "keys")
-        if vector.size == 0:
-            vector = rechunked(vector, {0: data.chunks[-1]})
         unknown = [math.nan] * data.numblocks[-1]
         reducer = _RunReducer(_FirstKey(), same_key)
         firsts = _reduce_lazy_runs(vector, vector, reducer, unknown, "keys", vector._meta)
@@ -62,25 +61,13 @@ def reduce_by_key(
         result = _reduce_lazy_runs(data, vector, reducer, firsts.chunks[0], arithmetic.name, meta)
     else:
         _graph.known_length(data, -1, "reduce_by_key with keys in memory")
-        vector = vector.compute() if _graph.is_lazy(vector) else vector
+        vector = _graph.loaded(vector)
         runs = runs_of(along.per_position(vector, "keys"), same_key)
         result, firsts = reduce_windows(data, runs, reduction), vector[beside(vector, runs.begins)]
         if _graph.is_lazy(data):
-            firsts = _lazy_keys(firsts, result.chunks[-1])
+            held = aligned_with(firsts, result.chunks[-1], "keys")
+            firsts = uploaded(held) if is_cupy(firsts) else held
     return Runs(along.grouped(result, "run"), along.named_like(keys).vector(firsts, "run"))
-
-
-def _lazy_keys(keys: Block, sizes: tuple[int, ...]) -> Array:
-    """The graph holds them on the host, as a scheduler may have no GPU."""
-    stored = aligned_with(on_host(keys), sizes, "keys")
-    if not is_cupy(keys):
-        return stored
-    meta = empty_like_blocks(keys, keys.dtype, 1)
-    return _graph.map_blocks(_uploaded, stored, name="upload", meta=meta)
-
-
-def _uploaded(block: np.ndarray) -> Block:
-    return backend_named("gpu").upload(block)
 
 
 class _FirstKey(NamedTuple):

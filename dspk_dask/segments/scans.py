@@ -9,7 +9,8 @@ from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
 from dspk_dask._backends.operators import Operator
 from dspk_dask._graph import scanning
-from dspk_dask._graph.grids import PerPosition, pieces_of
+from dspk_dask._graph.grids import PerPosition
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._graph.scanning import Step
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._limits import require_fits_memory
@@ -35,8 +36,8 @@ def scan(
     """Running totals along an axis.
 
     An `exclusive` scan leaves each element out of its own total, and so starts from `initial`, else
-    from the operator's identity. A lazy scan reads each block once and does not keep it. The other
-    arguments are those of `reduce`, without `"mean"`, `"var"` and `"std"`.
+    from the operator's identity. A lazy scan keeps no block for long. The other arguments are
+    those of `reduce`, without `"mean"`, `"var"` and `"std"`.
     """
     data, along, arithmetic = operands_of(x, "x", op, dtype, axis, dim, reduces=False)
     initial = arithmetic.checked_initial(initial, along)
@@ -67,7 +68,7 @@ def scan_by_key(
     if _graph.is_lazy(data) and _graph.is_lazy(vector):
         return along.elementwise(_scan(data, scanner, initial, keys=PerPosition(vector)))
     _graph.known_length(data, -1, "scan_by_key with keys in memory")
-    vector = vector.compute() if _graph.is_lazy(vector) else vector
+    vector = _graph.loaded(vector)
     runs = runs_of(along.per_position(vector, "keys"), same_key)
     return along.elementwise(_scan(data, scanner, initial, runs))
 

@@ -10,8 +10,10 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import empty_like_blocks
 from dspk_dask._backends.placement import memory_bytes, require_one_device
-from dspk_dask._graph.grids import Chunks, PerBlock, pieces_of, rechunked
-from dspk_dask._graph.slices import map_aligned
+from dspk_dask._graph.aligned import map_aligned
+from dspk_dask._graph.chunks import Chunks, rechunked
+from dspk_dask._graph.grids import PerBlock
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._labels.axes import Along, along_datasets, unwrap_along
 from dspk_dask._types import Array, Block, Signal, require_real
 from dspk_dask.segments.carry import Cut
@@ -122,9 +124,7 @@ class _Sort(NamedTuple):
         return map_aligned(_taken, order, array, name="take", meta=meta, chunks=self.chunks)
 
     def restored(self, result: Array) -> Array:
-        if not _graph.is_lazy(result) or self.chunks[-1] == self.x.chunks[-1]:
-            return result
-        return rechunked(result, {result.ndim - 1: self.x.chunks[-1]})
+        return rechunked(result, {-1: self.x.chunks[-1]}) if _graph.is_lazy(result) else result
 
 
 def _between_segments(sizes: tuple[int, ...], segments: Segments) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import empty_like_blocks
-from dspk_dask._graph.grids import pieces_of
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._graph.scanning import Step, scan
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block

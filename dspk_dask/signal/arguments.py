@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import on_host
-from dspk_dask._labels import Labels, unlabelled, unwrap_signal
+from dspk_dask._labels import Labels, unwrap_signal
 from dspk_dask._limits import require_few_channels
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Signal, positive_number
 
 
@@ -43,12 +43,6 @@ def each_signal(function: Callable[..., Array], x: Array, *operands: Array) -> A
         raise ValueError(f"x holds no signals: its shape is {x.shape}")
     parts = ([array[k] for array in (x, *operands)] for k in range(len(x)))
     return np.stack([each_signal(function, *part) for part in parts])
-
-
-def small_operand(value: Any) -> np.ndarray:
-    """A matrix, mask or table of any kind, on the host."""
-    value = unlabelled(value)
-    return on_host(value.compute() if _graph.is_lazy(value) else value)
 
 
 def per_channel(value: Any, name: str, labels: Labels, n_channels: int) -> np.ndarray:

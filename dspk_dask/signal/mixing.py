@@ -9,8 +9,9 @@ from dspk_dask import _graph
 from dspk_dask._backends.signal import Affine, Panels, primitives_for
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.mixing import in_mixing_order, mixed_labels
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal, require_real, signal_dtype
-from dspk_dask.signal.arguments import checked_signal, each_signal, small_operand
+from dspk_dask.signal.arguments import checked_signal, each_signal
 
 
 @over_datasets

@@ -78,11 +78,9 @@ def _reasons(x: Array, scale: np.ndarray, dead: float, noisy: float, saturated: 
         extremes_of,
         _side_by_side,
         x,
-        {},
         name="extremes",
-        core_shape=(len(x), 4),
         meta=empty_like_blocks(x, np.float64, 2),
-        state_bytes=32 * len(x),
+        shape=(len(x), 4),
     )
     level, noise = on_host(robust).T
     table = on_host(_graph.now(extremes, x, label="Extremes"))

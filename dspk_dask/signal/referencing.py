@@ -11,8 +11,9 @@ from dspk_dask._backends.signal import Affine, Groups, Statistic, primitives_for
 from dspk_dask._errors import listed, warn_about_data
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.calibration import in_microvolts, to_microvolts
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Block, Signal, is_narrow_integer, signal_dtype
-from dspk_dask.signal.arguments import checked_signal, per_channel, small_operand
+from dspk_dask.signal.arguments import checked_signal, per_channel
 
 
 @over_datasets

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dspk_dask._labels import Labels
-from dspk_dask.signal.arguments import small_operand
+from dspk_dask._operands import small_operand
 
 NONE = -1
 """Fills a row of a neighbour table that has fewer neighbours than the longest."""

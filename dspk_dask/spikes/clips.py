@@ -13,8 +13,9 @@ from dspk_dask._backends import empty_like_blocks
 from dspk_dask._backends.spikes import primitives_for
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._limits import require_fits_memory
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal, positive_integer, signal_dtype
-from dspk_dask.signal.arguments import checked_signal, small_operand
+from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.signal.sites import Sites
 
 

@@ -12,8 +12,9 @@ from dspk_dask._backends import on_host
 from dspk_dask._backends.spikes import PeakRule, primitives_for
 from dspk_dask._errors import listed, warn_about_data
 from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal, positive_number, signal_dtype
-from dspk_dask.signal.arguments import checked_rate, checked_signal, each_signal, small_operand
+from dspk_dask.signal.arguments import checked_rate, checked_signal, each_signal
 from dspk_dask.signal.noise import level_and_noise
 from dspk_dask.signal.sites import Sites
 

@@ -1,6 +1,5 @@
 """One pass over a signal: each block becomes a state, and the merged state a matrix."""
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -16,6 +15,7 @@ from dspk_dask._backends import (
     empty_like_blocks,
     on_host,
 )
+from dspk_dask._graph.grids import PerPosition, matching
 from dspk_dask._labels import Labels, unlabelled
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block, is_narrow_integer
@@ -79,8 +79,7 @@ def summarize(
     block: Block, mask: Block | None = None, *, prepare: Callable[[Block], Block] | None = None
 ) -> Batch:
     """The states of a `(..., channel, time)` block, over the samples in `mask`."""
-    if mask is not None and len(mask) != block.shape[-1]:
-        raise ValueError("where and x are chunked differently: call compute_chunk_sizes() on both")
+    mask = None if mask is None else matching(mask, block, "where")
     step = max(_PIECE_ELEMENTS // block.shape[-2], 1)
 
     def of_piece(signal: Block, start: int) -> Sums:
@@ -121,37 +120,30 @@ def fold_to_matrices(
         require_fits_memory((*x.shape[:-2], *matrix_shape), np.dtype(dtype))
     meta = empty_like_blocks(x, dtype, x.ndim)
     stack = partial(_stack, finish, device_of(x), np.dtype(dtype), matrix_shape)
-    return _fold(partial(summarize, prepare=prepare), stack, x, mask, name, matrix_shape, meta)
+    of_block = partial(summarize, prepare=prepare)
+    return _graph.fold(
+        of_block, stack, x, *_operands(mask), name=name, meta=meta, shape=matrix_shape
+    )
 
 
 def compute_states(x: Array, mask: Array | None) -> Batch:
     """The merged states of `x`, on the host."""
-    meta = np.empty((0,) * x.ndim, object)
-    states = _fold(summarize, _as_objects, x, mask, "moments", (1, 1), meta)
+    states = _graph.fold(
+        summarize,
+        _as_objects,
+        x,
+        *_operands(mask),
+        name="moments",
+        meta=np.empty((0,) * x.ndim, object),
+        shape=(1, 1),
+        state_size=x.shape[-2] ** 2,
+    )
     (states,) = _graph.compute(states, label="Moments")
     return Batch(states.shape[:-2], tuple(states.flat))
 
 
-def _fold(
-    summarize_block: Callable[..., Batch],
-    finish: Callable[[Batch], Block],
-    x: Array,
-    mask: Array | None,
-    name: str,
-    core_shape: tuple[int, int],
-    meta: Block,
-) -> Array:
-    n_signals = math.prod(getattr(x, "chunksize", x.shape)[:-2])
-    return _graph.fold(
-        summarize_block,
-        finish,
-        x,
-        {} if mask is None else {"where": mask},
-        name=name,
-        core_shape=core_shape,
-        meta=meta,
-        state_bytes=8 * x.shape[-2] ** 2 * (1 if math.isnan(n_signals) else n_signals),
-    )
+def _operands(mask: Array | None) -> list[PerPosition]:
+    return [] if mask is None else [PerPosition(mask)]
 
 
 def _stack(

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import device_of, on_host
-from dspk_dask._errors import DeviceError
+from dspk_dask._backends import on_host
+from dspk_dask._backends.placement import require_one_device
 from dspk_dask._labels import over_datasets
 from dspk_dask._limits import require_few_channels
 from dspk_dask._types import Array, Block, Signal, positive_integer
@@ -82,11 +82,8 @@ class SecondMomentAccumulator:
             raise ValueError(f"block has shape {data.shape}, not ({self.n_channels}, time)")
         if not isinstance(columns, slice):
             raise TypeError(f"columns must be a slice, not {columns!r}")
-        if self.batches and device_of(data) != device_of(self.sum):
-            raise DeviceError(
-                f"block is on the {device_of(data).upper()} but the earlier ones were on the "
-                f"{device_of(self.sum).upper()}: move it with to_device or to_host"
-            )
+        if self.batches:
+            require_one_device(block=data, sum=self.sum)
         _graph.known_length(data, -1, "add")
         batch = data[:, columns]
         if batch.shape[1] == 0:

@@ -103,7 +103,7 @@ def test_a_killed_worker_changes_nothing(cluster, tmp_path):
 @pytest.mark.parametrize("is_lazy", [False, True])
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_shows_on_a_terminal_alone(monkeypatch, capsys, is_lazy, is_terminal):
-    monkeypatch.setattr(passes, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     dk.KMeans(5, max_iter=3, random_state=0).fit(noise() if is_lazy else noise().compute())
     out, err = capsys.readouterr()
@@ -112,7 +112,7 @@ def test_progress_shows_on_a_terminal_alone(monkeypatch, capsys, is_lazy, is_ter
 
 
 def test_progress_stays_off_the_screen_of_a_remote_job(monkeypatch, capsys):
-    monkeypatch.setattr(passes, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     heard = set()
     token = progress.listener.set(lambda label, *_: heard.add(label))
     try:
@@ -124,7 +124,7 @@ def test_progress_stays_off_the_screen_of_a_remote_job(monkeypatch, capsys):
 
 
 def test_progress_goes_to_the_screen_of_a_notebook(monkeypatch, capsys):
-    monkeypatch.setattr(passes, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(passes, "screen", lambda: sys.stdout)
     dk.KMeans(5, max_iter=1, random_state=0).fit(points(100, 4))
     out, err = capsys.readouterr()
