@@ -39,9 +39,10 @@ def require_real(dtype: np.dtype, name: str) -> None:
         )
 
 
-def positive_integer(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}")
+def positive_integer(value: Any, name: str, *, or_zero: bool = False) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1 - or_zero:
+        wanted = "an integer that is at least 0" if or_zero else "a positive integer"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
     return int(value)
 
 

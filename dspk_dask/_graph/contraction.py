@@ -47,13 +47,16 @@ def fold_products(
     *,
     name: str,
     meta: Block,
+    upload: Callable[[da.Array], da.Array] | None = None,
 ) -> da.Array:
     """The lazy array that is shaped like `a @ b`, for operands with equally many axes.
 
     Each of its blocks is `finish` of the states `summarize(a_block, b_block)`, merged in order.
+    The graph holds an operand from memory on the host, and passes it through any `upload`.
     """
     *batch, rows, columns, inner = _chunks_for(a, b, meta.itemsize)
-    a, b = _in_chunks(a, (*batch, rows, inner)), _in_chunks(b, (*batch, inner, columns))
+    a = _in_chunks(a, (*batch, rows, inner), upload)
+    b = _in_chunks(b, (*batch, inner, columns), upload)
     chunks = (*batch, rows, columns)
     counts = tuple(map(len, chunks))
     token = tokenize(summarize, finish, a.name, b.name)
@@ -136,11 +139,14 @@ def _joined(sizes: Sizes, longest: int, most: int) -> Sizes:
     return coarser(sizes, min(longest // largest(sizes), most))
 
 
-def _in_chunks(x: Array, chunks: Chunks) -> da.Array:
+def _in_chunks(x: Array, chunks: Chunks, upload: Callable[..., da.Array] | None) -> da.Array:
     """An axis that is broadcast, or paired with one of unknown size, is a single chunk."""
     wanted = {
         axis: sizes if sum(sizes) == n else (n,)
         for axis, (sizes, n) in enumerate(zip(chunks, x.shape, strict=True))
         if not math.isnan(n)
     }
-    return rechunked(x, wanted) if is_lazy(x) else stored(x, tuple(wanted.values()))
+    if is_lazy(x):
+        return rechunked(x, wanted)
+    held = stored(x, tuple(wanted.values()))
+    return upload(held) if upload else held

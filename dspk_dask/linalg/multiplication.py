@@ -2,7 +2,6 @@
 
 from functools import partial
 from operator import methodcaller
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels import unlabelled
 from dspk_dask._labels.products import product_labeller
 from dspk_dask._limits import require_fits_memory
-from dspk_dask._types import Array, Block, Device, Signal
+from dspk_dask._operands import uploaded
+from dspk_dask._types import Array, Device, Signal
 from dspk_dask.linalg.blocks import multiply_blocks
 
 
@@ -53,20 +53,14 @@ def matmul(a: Signal, b: Signal, *, tune: bool = False) -> Signal:
 
 
 def _multiply(a: Array, b: Array, device: Device, dtype: np.dtype, tune: bool) -> Array:
-    multiply = partial(_multiply_on, device, dtype=dtype, tune=tune)
+    multiply = partial(multiply_blocks, dtype=dtype, tune=tune)
     if is_lazy(a) or is_lazy(b):
         meta = empty_like_blocks(a if device_of(a) == device else b, dtype, a.ndim)
-        return fold_products(
-            multiply, methodcaller("result", dtype), a, b, name="matmul", meta=meta
-        )
+        finish, upload = methodcaller("result", dtype), uploaded if device == "gpu" else None
+        return fold_products(multiply, finish, a, b, name="matmul", meta=meta, upload=upload)
     if device == "cpu":
         require_fits_memory(product_shape(a, b), dtype)
-    return multiply(a, b, spread=on_threads).result(dtype)
-
-
-def _multiply_on(device: Device, a: Block, b: Block, **options: Any) -> Any:
-    """A graph holds an operand from memory on the host, wherever it came from."""
-    return multiply_blocks(on_device(device, a), on_device(device, b), **options)
+    return multiply(on_device(device, a), on_device(device, b), spread=on_threads).result(dtype)
 
 
 def _with_axes(x: Array, ndim: int) -> Array:

@@ -112,7 +112,7 @@ def test_the_dashboard_names_our_tasks(tmp_path):
             .flatMap(m => [...m.data.name])"""
         page.wait_for_function(f"{names_drawn}.includes('dspk-peaks')")
         names = set(page.evaluate(names_drawn))
-        assert "dspk-moments" in names
+        assert "dspk-moments-block" in names
         assert max(len(name.removeprefix("transfer-")) for name in names) < 45
         spans = cluster.scheduler.extensions["spans"].spans_search_by_name
         assert {("dspk: Moments",), ("dspk: Noise",), ("dspk: Peaks",)} <= set(spans)

@@ -161,7 +161,7 @@ def test_the_accumulator_stays_on_the_device(cp, transfers):
     assert transfers.downloads == transfers.uploads == []
     a, b = x[:, :100].astype(float), x[:, 100:].astype(float)
     np.testing.assert_allclose(accumulator.finish(), a @ a.T / 200 + b @ b.T / 400, atol=1e-6)
-    with pytest.raises(dk.DeviceError, match="earlier ones were on the GPU"):
+    with pytest.raises(dk.DeviceError, match="block is on the CPU and sum is on the GPU"):
         accumulator.add(x)
 
 
