@@ -12,7 +12,7 @@ import xarray as xr
 from dspk_dask._backends import device_of
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._labels.time_index import TimeIndex, is_in_seconds, sample_rate_of, time_coordinates
-from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask._limits import require_few_channels
 from dspk_dask._types import Array, Block, positive_number, require_real
 from dspk_dask.io.arguments import block_length
 from dspk_dask.io.interop.incoming import described
@@ -141,10 +141,5 @@ def _checked(array: Any) -> Array:
         raise ValueError(f"a recording has shape (channel, time), not {array.shape}")
     if math.isnan(sum(array.shape)):
         raise ValueError("the array has unknown chunk sizes. Call its compute_chunk_sizes() first")
-    if array.shape[0] > MAX_CHANNELS:
-        raise ValueError(
-            f"the array has shape {array.shape}, which means {array.shape[0]:,} channels; the "
-            f"limit is {MAX_CHANNELS:,}. Recordings are (channel, time), so it is probably "
-            "transposed: pass array.T"
-        )
+    require_few_channels(array.shape)
     return array

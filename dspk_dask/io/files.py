@@ -1,20 +1,17 @@
-"""Checked access to files: samples that must not change, and headers that must be small."""
+"""Access to files that must not change, in which every fault names the file."""
 
-import codecs
-import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask._limits import MAX_HEADER_BYTES, MAX_HEADER_DEPTH
+from dspk_dask._limits import MAX_HEADER_DEPTH
 
 
 @contextmanager
@@ -61,17 +58,35 @@ class PinnedFile:
     def opened(self) -> Iterator[FileIO]:
         """A handle of the caller's own, so that its position is not shared between threads."""
         with reading(self.path), FileIO(self.path) as handle:
-            self._require_unchanged(handle)
+            self._require_status(os.fstat(handle.fileno()))
             yield handle
-            self._require_unchanged(handle)
+        self.require_unchanged()
 
-    def _require_unchanged(self, handle: FileIO) -> None:
-        status = os.fstat(handle.fileno())
+    def require_unchanged(self) -> None:
+        """By its path, since an open handle goes on showing a file that has been replaced."""
+        with reading(self.path):
+            self._require_status(self.path.stat())
+
+    def _require_status(self, status: os.stat_result) -> None:
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns):
-            raise RecordingError(
-                f"{self.path} has changed since it was opened (it had {self.size:,} bytes and has "
-                f"{status.st_size:,}). Open it again"
-            )
+            sizes = f" (it had {self.size:,} bytes and has {status.st_size:,})"
+            raise changed(self.path, sizes if status.st_size != self.size else "")
+
+
+def changed(path: Path, detail: str = "") -> RecordingError:
+    return RecordingError(f"{path} has changed since it was opened{detail}. Open it again")
+
+
+@contextmanager
+def unchanged(*files: PinnedFile) -> Iterator[None]:
+    """For files that a library opens by itself. A change goes before the error that it causes."""
+    for file in files:
+        file.require_unchanged()
+    try:
+        yield
+    finally:
+        for file in files:
+            file.require_unchanged()
 
 
 def read_exactly(handle: FileIO, offset: int, out: np.ndarray) -> None:
@@ -83,59 +98,3 @@ def read_exactly(handle: FileIO, offset: int, out: np.ndarray) -> None:
         if not count:
             raise RecordingError(f"{handle.name} was cut short: it ends at byte {handle.tell():,}")
         rest = rest[count:]
-
-
-def require_small(path: Path) -> None:
-    with reading(path):
-        if (size := path.stat().st_size) > MAX_HEADER_BYTES:
-            raise RecordingError(
-                f"{path} has {size:,} bytes, too many for a header or a probe; the limit is "
-                f"{MAX_HEADER_BYTES // 2**20} MiB. Check that it is the right file"
-            )
-
-
-def read_header(path: Path) -> str:
-    """The text of a header or probe file."""
-    require_small(path)
-    with reading(path):
-        return decoded(path.read_bytes())
-
-
-def decoded(content: bytes) -> str:
-    """Text in any encoding that Windows editors save."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
-def read_json(path: Path) -> Any:
-    with parsing(path, "JSON"):
-        content = json.loads(read_header(path))
-    level = [content]
-    for _ in range(MAX_HEADER_DEPTH + 1):
-        level = [each for each in level if isinstance(each, dict | list)]
-        if not level:
-            return content
-        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
-    raise RecordingError(f"{path} is nested more than {MAX_HEADER_DEPTH} deep, which no header is")
-
-
-def sibling(path: Path, suffix: str) -> Path:
-    """The file of the same name with another extension, in either case."""
-    lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
-    return upper if not lower.exists() and upper.exists() else lower
-
-
-def files_below(folder: Path) -> Iterator[Path]:
-    """Every file at any depth, except hidden ones (such as macOS's `._` copies) and Zarr chunks."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not (name[0] == "." or name.endswith(".zarr"))]
-        yield from (Path(parent, name) for name in names if name[0] != ".")
-
-
-def natural_order(name: object) -> list[str | int]:
-    """A sort key that puts `t2` before `t10`."""
-    parts = re.split(r"(\d+)", str(name))
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

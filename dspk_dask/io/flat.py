@@ -23,6 +23,9 @@ class FlatSamples:
     def dtype(self) -> np.dtype:
         return self.stored.newbyteorder("=")
 
+    def __dask_tokenize__(self) -> str:
+        return repr(self)  # Dask would pickle each field several times.
+
     def read_into(self, out: np.ndarray, start: int) -> None:
         n_rows, n_samples = self.shape
         size = self.stored.itemsize

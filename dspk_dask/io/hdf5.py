@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask.io.description import Layout
-from dspk_dask.io.files import PinnedFile, parsing
+from dspk_dask.io.files import PinnedFile, parsing, unchanged
 from dspk_dask.io.optional import library
 
 DEFLATE, SHUFFLE = 1, 2
@@ -39,7 +39,8 @@ class DatasetSamples:
     layout: Layout = "interleaved"
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        with self.file.opened(), parsing(self.file.path, "HDF5"), open_hdf5(self.file.path) as root:
+        path = self.file.path
+        with unchanged(self.file), parsing(path, "HDF5"), open_hdf5(path) as root:
             data = root[self.name]
             frames = out.T if data.ndim == 2 else out[0]
             if not _inflate_into(frames, data, start):

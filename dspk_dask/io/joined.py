@@ -63,6 +63,7 @@ def _traits(description: Description) -> dict[str, object]:
         "sample rate": description.sample_rate,
         "dtype": description.samples.dtype.name,
         "units": description.attrs.get("units"),
+        "scale": description.attrs.get("scale"),
         "layout": description.samples.layout,
         "stored columns": description.samples.shape[0],
         "column order": description.rows.tolist(),

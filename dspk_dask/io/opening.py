@@ -177,6 +177,11 @@ def _with_gain(description: Description, gain: Any) -> Description:
             f"{n_channels} channels"
         )
     labels = {"offset": np.zeros(n_channels), **description.labels}
+    if "gain" in labels:
+        # The count that means 0 V, such as 32768 in unsigned data, is the same at any gain.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            offsets = np.asarray(labels["offset"]) * (gains / np.asarray(labels["gain"]))
+        labels["offset"] = np.where(np.isfinite(offsets), offsets, labels["offset"])
     labels["gain"] = np.full(n_channels, gains, np.float64)
     return replace(description, labels=labels, attrs={**description.attrs, "units": "count"})
 

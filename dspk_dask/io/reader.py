@@ -67,7 +67,7 @@ def lazy_samples(
         chunks=length,
         meta=backend_named(device).xp.empty((0, 0), samples.dtype),
         name="read",
-        token=tokenize(read, length),
+        token=tokenize(samples, repr((chosen, device, length))),
     )
 
 
@@ -81,13 +81,14 @@ def labelled(
     """A recording around `(channel, time)` data."""
     n_channels, n_samples = data.shape
     attrs = {"units": "1" if data.dtype.kind == "f" and "gain" not in labels else "count", **attrs}
-    coords = xr.Coordinates(
-        {
-            name: values if isinstance(values, xr.Variable) else ("channel", values)
-            for name, values in {"channel": np.arange(n_channels), **labels}.items()
-        }
-    )
-    variables, indexes = dict(coords.variables), dict(coords.xindexes)
+    variables: dict[Any, xr.Variable] = {
+        name: values if isinstance(values, xr.Variable) else xr.Variable("channel", values)
+        for name, values in {"channel": np.arange(n_channels), **labels}.items()
+    }
+    indexes: dict[Any, xr.Index] = {}
+    for dim in {"channel", "time"} & set(variables):
+        indexes[dim] = xr.indexes.PandasIndex.from_variables({dim: variables[dim]}, options={})
+        variables.update(indexes[dim].create_variables({dim: variables[dim]}))
     if sample_rate is not None:
         attrs["sample_rate"] = sample_rate
     if sample_rate is not None and "time" not in variables:

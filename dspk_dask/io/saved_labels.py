@@ -19,6 +19,7 @@ from dspk_dask.io.timestamps import Clock
 
 FORMAT_NAME = "dspk-dask recording"
 FORMAT_VERSION = 1
+_CHANNEL_LABELS = {"channel", "gain", "offset", "x", "y", "z", "shank", "sample_shift"}
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,7 @@ class SavedLabels:
                 along = tuple(dims[dim] for dim in variable.dims)
                 coords[dims.get(key, str(key))] = _plain(key, variable, along)
         if labels.single:
-            for key in {"channel", "gain", "offset", "x", "y", "shank", "sample_shift"} & set(
-                coords
-            ):
+            for key in _CHANNEL_LABELS & set(coords):
                 coords[key] = coords[key].set_dims(coords[key].dims or ("channel",))
         name = None if labels.name is None else str(labels.name)
         return cls(coords, _plain_attrs(labels.attrs), name, clock)

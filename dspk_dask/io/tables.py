@@ -6,6 +6,7 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask._limits import MAX_CHANNELS
+from dspk_dask.io.description import Samples
 from dspk_dask.io.files import PinnedFile
 from dspk_dask.io.flat import FlatSamples
 
@@ -61,3 +62,17 @@ def interleaved(path: Path, n_stored: int, stored: np.dtype, offset: int = 0) ->
     file = PinnedFile.at(path)
     n_samples = whole_frames(file, n_stored * stored.itemsize, offset)
     return FlatSamples(file, (n_stored, n_samples), stored, offset)
+
+
+def warn_of_lost_samples(path: Path, numbers: Samples) -> None:
+    """`numbers` is one row that counts the samples. Only its ends are read."""
+    ends, last = np.empty((2, 1, 1), numbers.dtype), numbers.shape[1] - 1
+    for end, place in zip(ends, (0, last), strict=True):
+        numbers.read_into(end, place)
+    half = 2 ** (8 * numbers.dtype.itemsize - 1)  # A 32-bit counter wraps within two days.
+    lost = (ends[1].item() - ends[0].item() - last + half) % (2 * half) - half
+    if lost and ends[1].item():  # A count of 0 at the end was never written.
+        warn_about_data(
+            f"the sample numbers in {path} are not continuous: they end {abs(lost):,} samples "
+            f"{'late' if lost > 0 else 'early'}. The samples are read as if evenly spaced"
+        )

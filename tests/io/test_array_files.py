@@ -70,3 +70,20 @@ def test_stored_times_go_before_a_stale_rate(tmp_path, seconds, rate, error):
     np.testing.assert_allclose(rec.time, seconds, rtol=0, atol=error)
     assert rec.attrs.get("sample_rate") == rate
     assert isinstance(rec.xindexes["time"], xr.indexes.PandasIndex) == (rate is None)
+
+
+def test_a_saved_store_that_xarray_packed_is_refused(tmp_path):
+    dk.save_recording(VALUES / 100, tmp_path / "a.zarr")
+    dataset = xr.open_zarr(tmp_path / "a.zarr").compute().drop_encoding()
+    packing = {"signal": {"dtype": "i4", "scale_factor": 0.01, "_FillValue": -(2**31)}}
+    dataset.to_zarr(tmp_path / "b.zarr", encoding=packing, consolidated=False)
+    with pytest.raises(dk.RecordingError, match="is packed"):
+        dk.open_recording(tmp_path / "b.zarr")
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_consolidated_metadata_that_is_out_of_date(tmp_path):
+    path = tmp_path / "a.zarr"
+    xr.Dataset({"lfp": (("channel", "time"), VALUES[:, :600])}).to_zarr(path)
+    zarr.open_array(path / "lfp", mode="r+").append(VALUES[:, 600:], axis=1)
+    np.testing.assert_array_equal(dk.open_recording(path), VALUES)

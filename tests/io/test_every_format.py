@@ -2,8 +2,6 @@
 
 import os
 import pickle
-import re
-import shutil
 import sys
 
 import numpy as np
@@ -61,23 +59,6 @@ def test_upper_case_extensions(folder, write):
     if write is writers.saved_bin:
         (folder / "saved.bin.JSON").rename(folder / "saved.BIN.JSON")
     np.testing.assert_array_equal(dk.open_recording(path), writers.as_stored(write, VALUES))
-
-
-@every_format
-@pytest.mark.parametrize("fault", ["cut short", "replaced", "missing"])
-def test_a_fault_after_opening_names_the_file(folder, tmp_path, write, fault):
-    path = write(folder, VALUES)
-    rec = dk.open_recording(path)
-    if fault == "cut short":
-        os.truncate(writers.sample_file(folder), 100)
-    else:
-        folder.rename(tmp_path / "before")
-    if fault == "replaced":
-        shutil.copytree(tmp_path / "before", folder)
-        for file in folder.rglob("*"):
-            os.utime(file, (1, 1))
-    with pytest.raises(dk.RecordingError, match=re.escape(str(folder))):
-        rec.compute()
 
 
 @pytest.mark.parametrize(

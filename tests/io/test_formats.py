@@ -15,66 +15,6 @@ def names(rec):
     return rec.channel.to_numpy().tolist()
 
 
-def test_openephys_from_any_level(tmp_path):
-    data = writers.openephys(tmp_path, VALUES).with_name("continuous") / "Rhythm/continuous.dat"
-    for path in (data, *data.parents[:6]):
-        rec = dk.open_recording(path)
-        assert names(rec) == ["CH1", "CH2", "CH3", "CH4"]
-        np.testing.assert_allclose(rec.gain, 0.195)
-    np.testing.assert_allclose(dk.open_recording(tmp_path, stream="adc").gain, [150])
-
-
-def test_openephys_warns_of_a_channel_with_another_unit(tmp_path):
-    path = writers.openephys(tmp_path, VALUES)
-    path.write_text(path.read_text().replace("uV", "deg", 1))
-    with pytest.warns(dk.DataWarning, match="left out.*'deg'"):
-        assert names(dk.open_recording(path)) == ["CH2", "CH3", "CH4"]
-
-
-def test_openephys_nodes_bands_and_experiments(tmp_path):
-    places = ["experiment1/recording2", "experiment1/recording10", "experiment2/recording1"]
-    for node in (101, 102):
-        for number, place in enumerate(places):
-            place = f"Record Node {node}/{place}"
-            writers.openephys(tmp_path, VALUES[:, number + node :], place, ("A-AP", "A-LFP"))
-    with pytest.raises(dk.RecordingError, match=r"several streams.*101#A-AP.*102#A-AP"):
-        dk.open_recording(tmp_path)
-    with pytest.raises(dk.RecordingError, match=r"2 \(experiment2/recording1\)"):
-        dk.open_recording(tmp_path, stream="102")
-    np.testing.assert_array_equal(
-        dk.open_recording(tmp_path, stream="102", segment=1), VALUES[:, 103:]
-    )
-    band = tmp_path / "Record Node 101" / places[0] / "continuous/A-LFP"
-    assert set(dk.list_streams(band).kind) == {"lf", "auxiliary"}
-
-
-@pytest.mark.parametrize("version", [(1, 5), (3, 0)])
-def test_intan_blocks_against_neo(tmp_path, version):
-    from neo.rawio import IntanRawIO
-
-    path = writers.intan(tmp_path, VALUES, version)
-    reference = IntanRawIO(path)
-    reference.parse_header()
-    for index, stream in enumerate(["amplifier", "auxiliary", "supply", "analogin"]):
-        rec = dk.open_recording(path, stream=stream)
-        stored = reference.get_analogsignal_chunk(stream_index=index)
-        scaled = reference.rescale_signal_raw_to_float(stored, "float64", index)
-        np.testing.assert_array_equal(rec, stored.T)
-        microvolts = scaled.T * (1e6 if index else 1)
-        np.testing.assert_allclose(rec * rec.gain + rec.offset, microvolts, 1e-9, 1e-6)
-        assert rec.sample_rate == reference.get_signal_sampling_rate(index)
-    np.testing.assert_array_equal(dk.open_recording(path, stream="digital")[0, :3], [0, 4, 8])
-
-
-def test_intan_lost_blocks_are_reported(tmp_path):
-    path = writers.intan(tmp_path, VALUES)
-    content, header = path.read_bytes(), len(writers.intan_header(4))
-    block = (len(content) - header) // 10
-    path.write_bytes(content[: header + block] + content[header + 3 * block :])
-    with pytest.warns(dk.DataWarning, match="256 samples late"):
-        dk.open_recording(path)
-
-
 @pytest.mark.parametrize("write", [writers.nwb, writers.nwb_compressed])
 def test_nwb_labels_follow_the_electrode_order(tmp_path, write):
     rec = dk.open_recording(write(tmp_path, VALUES))

@@ -262,3 +262,10 @@ def test_a_moved_result_opens(path, tmp_path_factory):
     dk.save_recording(labelled(), path)
     moved = shutil.copytree(path.parent, tmp_path_factory.mktemp("moved") / "copy")
     xr.testing.assert_identical(dk.open_recording(moved / path.name), labelled())
+
+
+def test_files_saved_at_different_scales_are_not_joined(path):
+    for name, scale in (("a", 100), ("b", 200)):
+        dk.save_recording(VALUES / 1000, path.with_stem(name), dtype="int16", scale=scale)
+    with pytest.raises(dk.RecordingError, match=r"differ in scale \(200.0 and 100.0\)"):
+        dk.open_recording([path.with_stem("a"), path.with_stem("b")])

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,6 +20,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dspk_dask as dk
+from dspk_dask.io.formats import sidecar, zarr_store
 from tests.io import writers
 
 OLD, NEW = writers.noise(3, 40), writers.noise(4, 60, seed=1)
@@ -75,6 +77,9 @@ def test_a_disk_that_fills_under_a_worker(path, cluster):
         cluster.run(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
     assert_only(path, OLD)
+    with dask.config.set(scheduler=cluster):
+        dk.save_recording(da.from_array(NEW, (4, 10)), path, overwrite=True)
+    assert_only(path, NEW)
 
 
 def test_a_failure_or_a_kill_at_each_rename(path, tmp_path_factory, monkeypatch):
@@ -104,43 +109,112 @@ def test_a_failure_or_a_kill_at_each_rename(path, tmp_path_factory, monkeypatch)
         assert_only(folder / path.name, NEW)
 
 
-def die_saving(paths):
-    """Exit with no clean-up, halfway through a save to each path."""
-    if not paths:
-        os._exit(9)
-    with dask.config.set(scheduler="sync"):
-        dk.save_recording(halfway(partial(die_saving, paths[1:])), paths[0], overwrite=True)
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
-def test_a_killed_client(tmp_path):
+def stall(mark):
+    """Show that a worker is halfway, and keep it there until the mark is removed."""
+    mark.touch()
+    wait_until(lambda: not mark.exists())
+
+
+def save_until_killed(scheduler, *paths):
+    with Client(scheduler), ThreadPoolExecutor(len(paths)) as pool:
+        for path in map(Path, paths):
+            rec = halfway(partial(stall, path.parents[1] / f"{path.name}.halfway"))
+            pool.submit(dk.save_recording, rec, path, overwrite=True)
+
+
+def test_a_killed_client(tmp_path, cluster):
+    """Its tasks outlive it, and go on writing after the next save has finished."""
     paths = [tmp_path / name[4:] / name for name in NAMES]
+    marks = [tmp_path / f"{name}.halfway" for name in NAMES]
     for path in paths:
         dk.save_recording(OLD, path)
-    script = "import sys, tests.io.test_saving_faults as this; this.die_saving(sys.argv[1:])"
-    run = subprocess.run([sys.executable, "-c", script, *paths], cwd=Path(__file__).parents[2])
-    assert run.returncode == 9
+    script = (
+        "import sys, tests.io.test_saving_faults as this; this.save_until_killed(*sys.argv[1:])"
+    )
+    command = [sys.executable, "-c", script, cluster.scheduler.address, *paths]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as client:
+        try:
+            wait_until(lambda: all(map(Path.exists, marks)))
+        finally:
+            client.kill()
+    try:
+        for path in paths:
+            (stage,) = path.parent.glob(".*")
+            np.testing.assert_array_equal(dk.open_recording(path), OLD)
+            with pytest.raises(dk.RecordingError, match="unfinished save"):
+                dk.open_recording(stage / "new" / path.name)
+            dk.save_recording(~NEW, path, overwrite=True)
+    finally:
+        for mark in marks:
+            mark.unlink()
+    # Each worker has one thread, so these run once the orphaned tasks have ended.
+    cluster.gather([cluster.submit(int, workers=[each], pure=False) for each in cluster.nthreads()])
     for path in paths:
-        (stage,) = path.parent.glob(".*")
-        np.testing.assert_array_equal(dk.open_recording(path), OLD)
-        with pytest.raises(dk.RecordingError, match="unfinished save"):
-            dk.open_recording(stage / "new" / path.name)
-        dk.save_recording(NEW, path, overwrite=True)
-        assert_only(path, NEW)
+        assert_only(path, ~NEW)
 
 
-def test_a_killed_worker(tmp_path):
-    mark = tmp_path / "killed"
+def die_while_writing(mark, frames, start, write):
+    """The first attempt at one block leaves wrong bytes behind."""
+    if start == 30 and not mark.exists():
+        mark.touch()
+        write(~frames[:5], start)
+        os._exit(1)
+    write(frames, start)
 
-    def die_once():
-        if not mark.exists():
-            mark.touch()
-            os._exit(1)
 
+def contents(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def test_a_killed_worker_changes_no_byte(tmp_path, monkeypatch):
+    rec = dk.as_recording(NEW, sample_rate=10, chunks=10)
+    for name in NAMES:
+        dk.save_recording(rec, tmp_path / "calm" / name)
+
+    def fatal(path, *arguments, create):
+        return partial(die_while_writing, tmp_path / path.name, write=create(path, *arguments))
+
+    for module in (sidecar, zarr_store):
+        monkeypatch.setattr(module, "create", partial(fatal, create=module.create))
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as local, Client(local):
-        dk.save_recording(halfway(die_once), tmp_path / "kept/out.zarr")
-    assert mark.exists()
-    assert_only(tmp_path / "kept/out.zarr", NEW)
+        for name in NAMES:
+            dk.save_recording(rec, tmp_path / "killed" / name)
+            assert (tmp_path / name).exists()
+    assert contents(tmp_path / "killed") == contents(tmp_path / "calm")
+
+
+def save_beside_a_rival(path, meeting, number, overwrite):
+    def meet():
+        (meeting / str(number)).touch()
+        wait_until(lambda: len(list(meeting.iterdir())) == 2)
+
+    rec = dk.as_recording(halfway(meet) * 0 + number).assign_attrs(number=number)
+    with dask.config.set(scheduler="sync"), suppress(FileExistsError):
+        dk.save_recording(rec, path, overwrite=overwrite)
+        return number
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_two_processes_saving_at_once(path, tmp_path_factory, cluster, overwrite):
+    path = path if overwrite else path.parent / "fresh" / path.name
+    save = partial(save_beside_a_rival, path, tmp_path_factory.mktemp("meeting"))
+    saves = [
+        cluster.submit(save, number, overwrite, workers=[worker])
+        for number, worker in enumerate(cluster.nthreads(), 1)
+    ]
+    finished, kept = set(cluster.gather(saves)) - {None}, dk.open_recording(path).number
+    assert finished == ({1, 2} if overwrite else {kept})
+    assert_only(path, np.full(NEW.shape, kept))
 
 
 @pytest.mark.parametrize("overwrite", [False, True])

@@ -120,6 +120,7 @@ def intan(folder, values, version=(3, 0)):
 def intan_signals(folder, values):
     (folder / "info.rhd").write_bytes(intan_header(len(values)))
     (folder / "amplifier.dat").write_bytes(frames(values))
+    (folder / "auxiliary.dat").write_bytes(bytes(2 * values.shape[1]))
     return folder / "info.rhd"
 
 

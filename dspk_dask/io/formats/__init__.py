@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from dspk_dask._errors import RecordingError
+from dspk_dask._errors import RecordingError, listed
 from dspk_dask.io.description import Stream
 from dspk_dask.io.formats import (
     binary,
@@ -49,8 +49,8 @@ FORMATS: dict[str, Format] = {
     "npy": npy,
 }
 HEADERLESS = "binary"
-_ALIASES = {"bdf": "edf", "raw": HEADERLESS}
 _WITHOUT_AXIS_NAMES = {"npy": npy.streams, "zarr": zarr_store.streams}
+# By these extensions, the only recording in a folder is found.
 _MAIN_FILES = {".bdf", ".cbin", ".edf", ".fif", ".npy", ".nwb", ".rhd", ".vhdr", ".wav", ".zarr"}
 _HEADERLESS_FILES = {".bin", ".dat", ".raw"}
 
@@ -59,7 +59,7 @@ def streams_of(
     path: Path, requested: str | None, stated: Mapping[str, Any]
 ) -> tuple[str, list[Stream]]:
     """The path's format and streams. `stated` is what the caller said about the samples."""
-    name = _detected(path) if requested is None else _ALIASES.get(requested, requested)
+    name = _detected(path) if requested is None else requested
     if name not in (names := [HEADERLESS, *FORMATS]):
         raise ValueError(f"format must be one of {names}, not {requested!r}")
     if path.is_dir() and (name == HEADERLESS or not FORMATS[name].recognises(path)):
@@ -81,13 +81,17 @@ def _detected(path: Path) -> str:
 def _only_recording_in(folder: Path) -> Path:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     found = [path for path in entries if path.suffix.lower() in _MAIN_FILES]
-    stems = {path.stem for path in found if path.suffix.lower() == ".vhdr"}
-    found += [p for p in entries if p.suffix.lower() in _HEADERLESS_FILES and p.stem not in stems]
+    formats = set(map(_detected, found))  # A data file that one of them recognises is its own.
+    found += [
+        path
+        for path in entries
+        if path.suffix.lower() in _HEADERLESS_FILES and _detected(path) not in formats
+    ]
     if not found:
         raise RecordingError(f"{folder} is a folder with no recording of a known format")
     if len(found) > 1:
         raise RecordingError(
-            f"{folder} holds several recordings: {', '.join(path.name for path in found[:20])}"
-            f"{' …' * (len(found) > 20)}. Name one, or pass a list of files to join them in time"
+            f"{folder} holds several recordings: {listed([path.name for path in found])}. "
+            "Name one, or pass a list of files to join them in time"
         )
     return found[0]

@@ -13,8 +13,10 @@ from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
-from dspk_dask.io.files import PinnedFile, parsing, read_header, sibling
+from dspk_dask.io.files import PinnedFile, parsing
 from dspk_dask.io.flat import FlatSamples
+from dspk_dask.io.headers import read_header
+from dspk_dask.io.paths import sibling
 from dspk_dask.io.tables import interleaved
 
 KIND = "a BrainVision header"

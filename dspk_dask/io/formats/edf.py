@@ -19,7 +19,8 @@ from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask._types import positive_integer, positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
-from dspk_dask.io.files import PinnedFile, decoded, parsing
+from dspk_dask.io.files import PinnedFile, parsing
+from dspk_dask.io.headers import decoded
 from dspk_dask.io.records import Encoding, RecordSamples
 from dspk_dask.io.tables import whole_frames
 

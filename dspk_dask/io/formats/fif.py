@@ -1,5 +1,6 @@
 """FIF, through MNE, whose calibration is undone to give the stored values."""
 
+import threading
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -7,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from dspk_dask._errors import listed, warn_about_data
 from dspk_dask.io.channels import calibration
 from dspk_dask.io.description import Description, Layout, Stream
-from dspk_dask.io.files import PinnedFile, parsing
+from dspk_dask.io.files import PinnedFile, parsing, unchanged
 from dspk_dask.io.mne_raw import FIELD_TYPES, VOLTAGE, channel_groups, channel_labels, windows
 from dspk_dask.io.optional import library
 from dspk_dask.io.tables import require_signal
 
 KIND = "a raw FIF file"
 WORDS = {"short": np.int16, "int": np.int32, "single": np.float32, "double": np.float64}
+BREAKS = ("BAD_ACQ_SKIP", "EDGE boundary")
+"""MNE's annotations for samples that it fills with zeros, and for a seam between recordings."""
+_LOG_LEVEL = threading.Lock()
+"""MNE sets its log level for the whole process during a call, and then puts back what it found."""
 
 
 def recognises(path: Path) -> bool:
@@ -24,7 +30,7 @@ def recognises(path: Path) -> bool:
 
 def _read(path: Path) -> Any:
     mne = library("mne", f"reading {path}")
-    with parsing(path, KIND):
+    with _LOG_LEVEL, parsing(path, KIND):
         return mne.io.read_raw_fif(path, allow_maxshield="yes", verbose="error")
 
 
@@ -54,8 +60,18 @@ def _describe(path: Path, raw: Any, name: str, picks: tuple[int, ...]) -> Descri
         labels = channel_labels(raw, picks)
         if name == VOLTAGE:
             labels |= calibration(len(picks), 1e6 * _per_count(raw, picks))
+        _warn_of_breaks(path, raw)
     samples = FifSamples(files, picks, shape, dtype)
     return Description(samples, raw.info["sfreq"], np.arange(len(picks)), labels)
+
+
+def _warn_of_breaks(path: Path, raw: Any) -> None:
+    onsets = raw.annotations.onset[np.isin(raw.annotations.description, BREAKS)]
+    if starts := sorted({round((onset - raw.first_time) * raw.info["sfreq"]) for onset in onsets}):
+        warn_about_data(
+            f"{path} is not continuous at sample {listed(starts, 5)}. Skipped samples are read as "
+            "zeros, so cut the recording there before filtering"
+        )
 
 
 def _per_count(raw: Any, picks: tuple[int, ...]) -> np.ndarray:
@@ -73,16 +89,9 @@ class FifSamples:
     layout: Layout = "planar"
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        self._require_unchanged()
-        raw = _read_once(self.files)
-        counts_per_unit = 1 / _per_count(raw, self.picks)[:, None]
-        with parsing(self.files[0].path, KIND):
+        with unchanged(*self.files), parsing(self.files[0].path, KIND):
+            raw = _read_once(self.files)
+            counts_per_unit = 1 / _per_count(raw, self.picks)[:, None]
             for values, part in windows(raw, self.picks, start, out):
                 values *= counts_per_unit
                 part[...] = values if self.dtype.kind == "f" else np.rint(values, out=values)
-        self._require_unchanged()
-
-    def _require_unchanged(self) -> None:
-        for file in self.files:
-            with file.opened():
-                pass

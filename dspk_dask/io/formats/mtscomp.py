@@ -16,7 +16,9 @@ from dspk_dask._errors import RecordingError
 from dspk_dask._types import positive_integer, positive_number
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Layout, Stream
-from dspk_dask.io.files import PinnedFile, parsing, read_exactly, read_json, sibling
+from dspk_dask.io.files import PinnedFile, parsing, read_exactly, unchanged
+from dspk_dask.io.headers import read_json
+from dspk_dask.io.paths import sibling
 from dspk_dask.io.tables import require_signal
 
 _BEST_COMPRESSION = 1032
@@ -59,7 +61,7 @@ def describe(data: Path) -> Description:
 @lru_cache(maxsize=8)
 def _table(index: PinnedFile) -> Table:
     """Each worker reads the table once, so that tasks need not carry it."""
-    with index.opened(), parsing(index.path, "an mtscomp table"):
+    with unchanged(index), parsing(index.path, "an mtscomp table"):
         content = read_json(index.path)
         bounds, offsets = (np.array(content[f"chunk_{key}"]) for key in ("bounds", "offsets"))
         for edges in (bounds, offsets):

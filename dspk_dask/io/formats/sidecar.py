@@ -15,8 +15,10 @@ from dspk_dask._limits import MAX_CHANNELS, MAX_HEADER_BYTES
 from dspk_dask._types import positive_integer
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Stream
-from dspk_dask.io.files import PinnedFile, parsing, read_header, read_json, sibling
+from dspk_dask.io.files import PinnedFile, parsing
 from dspk_dask.io.flat import FlatSamples
+from dspk_dask.io.headers import read_header, read_json
+from dspk_dask.io.paths import sibling
 from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, require_known_version
 
 
@@ -61,10 +63,8 @@ def _variable(entry: Mapping[str, Any]) -> xr.Variable:
     dtype = np.dtype(str(entry["dtype"]))
     if dtype.kind not in "biufUmM" or dtype.itemsize > 8:
         raise ValueError(f"a label has dtype {dtype}")
-    values = entry["values"]
-    if dtype.kind == "f" and entry["dims"]:
-        values = [np.nan if each is None else each for each in values]
-    return xr.Variable(entry["dims"], np.array(values, dtype), entry["attrs"])
+    # NumPy reads a null in a float array as NaN.
+    return xr.Variable(entry["dims"], np.array(entry["values"], dtype), entry["attrs"])
 
 
 def _entry(variable: xr.Variable) -> dict[str, Any]:

@@ -11,20 +11,28 @@ import numpy as np
 
 from dspk_dask.io.channels import calibration, group_numbers, position_labels
 from dspk_dask.io.description import Description, Layout
+from dspk_dask.io.files import PinnedFile, unchanged
 from dspk_dask.io.memmaps import mapped_files
 from dspk_dask.io.mne_raw import FIELD_TYPES, VOLTAGE, channel_groups, channel_labels, windows
 from dspk_dask.io.probes.sites import MICROMETRES
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class BorrowedSamples:
-    read_into: Callable[[np.ndarray, int], None]
+    read: Callable[[np.ndarray, int], None]
     shape: tuple[int, int]
     dtype: np.dtype
     layout: Layout
     inputs: tuple[Path, ...]
-    """So that `save_recording` does not overwrite them."""
+    """Files and folders, so that `save_recording` does not overwrite them."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __post_init__(self) -> None:
+        self._files = [PinnedFile.at(path) for path in set(self.inputs) if path.is_file()]
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        with unchanged(*self._files):
+            self.read(out, start)
 
     def __dask_tokenize__(self) -> str:
         return self.token  # Hashing the object could read all its samples.

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from dspk_dask._errors import warn_about_data
+from dspk_dask._errors import listed, warn_about_data
 from dspk_dask.io.channels import group_numbers
-from dspk_dask.io.files import parsing, read_header, read_json
+from dspk_dask.io.files import parsing
+from dspk_dask.io.headers import read_header, read_json
 from dspk_dask.io.probes.sites import MICROMETRES, Sites, checked_sites
 
 Row = dict[str, str]
@@ -25,7 +26,7 @@ def from_file(path: Path, names: np.ndarray) -> Sites:
     if lacking := [str(name) for at, name in enumerate(names) if at not in placed]:
         warn_about_data(
             f"{len(lacking)} channels have no position in {path}, and are left out: "
-            f"{', '.join(lacking[:10])}"
+            f"{listed(lacking)}"
         )
     rows = list(placed.values())
     axes = "xyz" if all(row.get("z") for row in rows) else "xy"

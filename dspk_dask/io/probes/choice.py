@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask.io.files import parsing, read_json, reading
+from dspk_dask.io.files import parsing, reading
+from dspk_dask.io.headers import read_json
 from dspk_dask.io.probes import bids, kilosort, prb, probeinterface
 from dspk_dask.io.probes.sites import Sites, numbers
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask.io.files import require_small
 from dspk_dask.io.hdf5 import open_hdf5
+from dspk_dask.io.headers import require_small
 from dspk_dask.io.probes.sites import Sites, checked_sites, integers, numbers
 
 _MAT_KEYS = {"chanMap": "chanMap", "xcoords": "xc", "ycoords": "yc", "connected": "connected"}

@@ -11,7 +11,7 @@ import numpy as np
 
 from dspk_dask._limits import MAX_CHANNELS, MAX_HEADER_DEPTH
 from dspk_dask.io.channels import group_numbers
-from dspk_dask.io.files import read_header
+from dspk_dask.io.headers import read_header
 from dspk_dask.io.probes.sites import Sites, checked_sites
 
 _ARITHMETIC = {

@@ -1,6 +1,6 @@
 """Where the samples of each signal lie, in each of Intan's three layouts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +9,12 @@ import numpy as np
 from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask.io.channels import calibration, unique_names
 from dspk_dask.io.description import Description, Layout, Samples, Stream
-from dspk_dask.io.files import PinnedFile, parsing, read_exactly, sibling
+from dspk_dask.io.files import PinnedFile, parsing
+from dspk_dask.io.flat import FlatSamples
 from dspk_dask.io.formats.intan.header import Header, Signal, read_rhd_header
+from dspk_dask.io.paths import sibling
 from dspk_dask.io.records import Encoding, RecordSamples
-from dspk_dask.io.tables import interleaved, whole_frames
+from dspk_dask.io.tables import interleaved, warn_of_lost_samples, whole_frames
 
 KIND = "an Intan .rhd file"
 NAMES = {
@@ -24,19 +26,22 @@ NAMES = {
     Signal.DIGITAL_OUT: ("digitalout", "board"),
 }
 """The name of each signal's file and stream, and the prefix of its channels' files."""
+SIGNAL_FILES = {f"{name}.dat" for name, _ in NAMES.values()}
+STAMP = np.dtype("<i4")
 DIGITAL = (Signal.DIGITAL_IN, Signal.DIGITAL_OUT)
+TOGETHER = (Signal.AMPLIFIER, Signal.AUXILIARY)
 GAINS = {Signal.AMPLIFIER: 0.195, Signal.AUXILIARY: 37.4, Signal.SUPPLY: 74.8}
 BOARD_RANGES = {0: (50.354, 0), 1: (152.59, 32768), 13: (312.5, 32768)}
 """For each board mode, the analog inputs' microvolts per count, and their count at 0 V."""
 
 
 def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".rhd" or _info_for(path).is_file()
+    is_part = path.name.lower() in SIGNAL_FILES or path.is_dir()
+    return path.suffix.lower() == ".rhd" or (is_part and _info_for(path).is_file())
 
 
 def _info_for(path: Path) -> Path:
-    is_signal_file = path.name.lower() in (f"{name}.dat" for name, _ in NAMES.values())
-    return sibling((path.parent if is_signal_file else path) / "info.rhd", ".rhd")
+    return sibling((path if path.is_dir() else path.parent) / "info.rhd", ".rhd")
 
 
 def streams(path: Path) -> list[Stream]:
@@ -69,6 +74,8 @@ def _described(
         gain, zero = BOARD_RANGES.get(header.board_mode, (None, 0))
     elif signal == Signal.AMPLIFIER and samples.dtype.kind == "u":
         zero = 32768
+    elif signal == Signal.AUXILIARY and samples.dtype.kind == "i":
+        zero = -32768
     with parsing(path, KIND):
         labels = {"channel": unique_names(names)}
     labels |= calibration(len(names), gain, -zero * gain) if gain else {}
@@ -78,33 +85,23 @@ def _described(
 def _in_blocks(file: PinnedFile, header: Header, signal: Signal) -> Description:
     lengths = dict.fromkeys(Signal, header.block_length)
     lengths |= {Signal.AUXILIARY: header.block_length // 4, Signal.SUPPLY: 1}
-    starts, size = {}, 4 * header.block_length  # Timestamps come first.
+    starts, size = {}, STAMP.itemsize * header.block_length  # Timestamps come first.
     for each in Signal:
         starts[each] = size
         size += 2 * lengths[each] * len(_row_names(header, each)) if each in header.channels else 0
         size += 2 * header.n_temperatures if each == Signal.SUPPLY else 0
     n_blocks = whole_frames(file, size, header.size, "block")
-    _warn_of_gaps(file, header, size, n_blocks)
+    in_blocks = partial(
+        RecordSamples, file, offset=header.size, record_bytes=size, n_records=n_blocks
+    )
+    stamps = in_blocks(Encoding(STAMP, 4), run_length=header.block_length, run_offsets=(0,))
+    warn_of_lost_samples(file.path, stamps)
 
     names, length = _row_names(header, signal), lengths[signal]
     runs = tuple(starts[signal] + 2 * length * row for row in range(len(names)))
-    encoding = Encoding(np.dtype("<u2"), 2)
-    samples = RecordSamples(file, encoding, header.size, size, n_blocks, length, runs)
+    samples = in_blocks(Encoding(np.dtype("<u2"), 2), run_length=length, run_offsets=runs)
     rate = header.sample_rate * length / header.block_length
     return _described(file.path, header, signal, samples, rate, names)
-
-
-def _warn_of_gaps(file: PinnedFile, header: Header, block_bytes: int, n_blocks: int) -> None:
-    stamps = np.empty((2, 1), "<u4")
-    with file.opened() as handle:
-        for stamp, block in zip(stamps, (0, n_blocks - 1), strict=True):
-            read_exactly(handle, header.size + block * block_bytes, stamp)
-    expected = (n_blocks - 1) * header.block_length
-    if stamps[1, 0] and (lost := (int(stamps[1, 0]) - int(stamps[0, 0]) - expected) % 2**32):
-        warn_about_data(
-            f"the timestamps of {file.path} are not continuous: they end {lost:,} samples late. "
-            "Samples were lost, or the file is damaged"
-        )
 
 
 def _in_files(info: Path, header: Header, signal: Signal) -> Description:
@@ -113,7 +110,13 @@ def _in_files(info: Path, header: Header, signal: Signal) -> Description:
     word = np.dtype("<i2" if signal == Signal.AMPLIFIER else "<u2")
     whole, names = sibling(info.with_name(f"{name}.dat"), ".dat"), header.channels[signal]
     apart = [sibling(info.parent / f"{prefix}-{each}.dat", ".dat") for each in names]
+    if (stamps := _stamps_beside(info)) is not None:
+        warn_of_lost_samples(stamps.file.path, stamps)
     samples: Samples
+    if signal in TOGETHER and (samples_together := _together(info, header)) is not None:
+        first = len(header.channels[Signal.AMPLIFIER]) if signal == Signal.AUXILIARY else 0
+        described = _described(info, header, signal, samples_together, header.sample_rate, names)
+        return replace(described, rows=first + described.rows)
     if whole.exists() or not apart[0].exists():
         names = _row_names(header, signal)
         samples = interleaved(whole, len(names), word)
@@ -124,6 +127,31 @@ def _in_files(info: Path, header: Header, signal: Signal) -> Description:
                 raise RecordingError(f"{path} and {apart[0]} differ in length: one was cut short")
         samples = StackedSamples(parts, (len(parts), parts[0].shape[1]), parts[0].dtype)
     return _described(info, header, signal, samples, header.sample_rate, names)
+
+
+def _stamps_beside(info: Path) -> FlatSamples | None:
+    path = sibling(info.with_name("time.dat"), ".dat")
+    n_samples = path.stat().st_size // STAMP.itemsize if path.is_file() else 0
+    return FlatSamples(PinnedFile.at(path), (1, n_samples), STAMP) if n_samples else None
+
+
+def _together(info: Path, header: Header) -> FlatSamples | None:
+    """The recorder can put the auxiliary inputs in `amplifier.dat`, and the header does not say."""
+    data, apart = (sibling(info.with_name(f"{NAMES[each][0]}.dat"), ".dat") for each in TOGETHER)
+    if apart.exists() or not data.exists() or not set(TOGETHER) <= set(header.channels):
+        return None
+    alone, n_auxiliary = (len(header.channels[each]) for each in TOGETHER)
+    n_values, stamps = data.stat().st_size // 2, _stamps_beside(info)
+    widths = (alone, alone + n_auxiliary)
+    fitting = [n for n in widths if stamps and abs(n_values / stamps.shape[1] - n) < 0.1]
+    fitting = fitting or [n for n in widths if n_values % (n * header.block_length) == 0]
+    if len(fitting) != 1:
+        warn_about_data(
+            f"{apart} is missing, and no time.dat tells whether the auxiliary inputs are in "
+            f"{data.name}, which is read as {alone} columns. If they are, pass format='binary' and "
+            f"n_channels={widths[1]}"
+        )
+    return interleaved(data, widths[1], np.dtype("<i2")) if fitting == [widths[1]] else None
 
 
 @dataclass(frozen=True)

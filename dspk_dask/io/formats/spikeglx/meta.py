@@ -7,7 +7,7 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask.io.files import read_header
+from dspk_dask.io.headers import read_header
 
 
 class Meta:

@@ -10,10 +10,10 @@ from typing import NoReturn
 
 from dspk_dask._errors import RecordingError
 from dspk_dask.io.description import Stream, StreamKind
-from dspk_dask.io.files import files_below, natural_order, sibling
 from dspk_dask.io.formats import sidecar
 from dspk_dask.io.formats.spikeglx.columns import streams_in
 from dspk_dask.io.formats.spikeglx.meta import Meta
+from dspk_dask.io.paths import files_below, natural_order, sibling
 
 STEM = re.compile(r"(?P<run>.*)\.(?P<device>imec\d*|nidq|obx\d*)(?P<band>\.ap|\.lf|\.obx)?", re.I)
 

@@ -1,6 +1,5 @@
 """The labels of a variable in a store, as xarray decodes them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,16 @@ import xarray as xr
 
 from dspk_dask._labels.time_index import is_in_seconds, sample_rate_of
 from dspk_dask._types import positive_number
+from dspk_dask.io.formats.zarr_store.chunks import plain_chunks
+from dspk_dask.io.formats.zarr_store.metadata import Node
 from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, as_text
 from dspk_dask.io.timestamps import Clock, clock_of
 
 
-def open_labelled(path: Path, name: str) -> xr.DataArray:
+def open_labelled(path: Path, name: str, version: int = 3) -> xr.DataArray:
     """Without indexes, so that a stored time coordinate is not loaded."""
     options: dict[str, Any] = {"consolidated": False, "create_default_indexes": False}
-    dataset = xr.open_dataset(path, engine="zarr", **options)
+    dataset = xr.open_dataset(path, engine="zarr", zarr_format=version, **options)
     unlisted = [key for key, each in dataset.items() if each.ndim < 2 and has_spaces(key)]
     return dataset.set_coords(unlisted)[name]
 
@@ -27,11 +28,12 @@ def has_spaces(name: Any) -> bool:
     return any(map(str.isspace, name))
 
 
-def stored_labels(path: Path, name: str, axis: int, header: Mapping[str, Any]) -> SavedLabels:
-    signal = open_labelled(path, name)
+def stored_labels(path: Path, root: Node, name: str, axis: int, times: Node | None) -> SavedLabels:
+    signal, header = open_labelled(path, name, root.version), root.attrs
     signal = signal.transpose() if axis else signal
     names = zip(signal.dims, ("channel", "time"), strict=True)
-    signal = signal.rename({old: new for old, new in names if old != new})
+    if renamed := {old: new for old, new in names if old != new}:
+        signal = signal.rename(renamed)
 
     ours = header.get("format") == FORMAT_NAME
     coords = {
@@ -52,7 +54,7 @@ def stored_labels(path: Path, name: str, axis: int, header: Mapping[str, Any]) -
         return replace(labels, coords={**coords, "time": _loaded(time)})
     if time.dtype.kind in "mM":
         return _at_rate(replace(labels, clock=None), sample_rate_of(signal[:, :4096]))
-    if is_in_seconds(time) and not (labels.clock and _keeps_to(time, labels.clock)):
+    if is_in_seconds(time) and not (labels.clock and _keeps_to(path, times, time, labels.clock)):
         return _timed_by(time, labels)
     return labels
 
@@ -66,10 +68,17 @@ def _timed_by(seconds: xr.Variable, labels: SavedLabels) -> SavedLabels:
     return _at_rate(labels, None) if len(seconds) > 1 else labels
 
 
-def _keeps_to(seconds: xr.Variable, clock: Clock) -> bool:
+def _keeps_to(path: Path, times: Node | None, seconds: xr.Variable, clock: Clock) -> bool:
     rate, first, step = clock
-    ends = np.array([0, len(seconds) - 1])
-    return np.array_equal(seconds[ends], (first + ends * step) / rate)
+    places = np.array([0, len(seconds) - 1])
+    # Zarr would read two whole chunks for these two values.
+    if times and (chunks := plain_chunks(path / "time", times.array)):
+        ends = np.empty((2, 1), times.array.dtype)
+        for end, place in zip(ends, places, strict=True):
+            chunks.read(end, place)
+    else:
+        ends = seconds[places].to_numpy()
+    return np.array_equal(ends.ravel(), (first + places * step) / rate)
 
 
 def _at_rate(labels: SavedLabels, rate: Any) -> SavedLabels:

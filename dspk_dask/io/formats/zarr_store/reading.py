@@ -1,10 +1,9 @@
 """Each two-dimensional variable of a store is a stream."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,14 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError
 from dspk_dask.io.description import Description, Layout, Samples, Stream
-from dspk_dask.io.files import PinnedFile, parsing, read_json
-from dspk_dask.io.formats.zarr_store.chunks import ChunkedSamples, ChunkFiles
+from dspk_dask.io.files import parsing, unchanged
+from dspk_dask.io.formats.zarr_store.chunks import ChunkedSamples, plain_chunks
 from dspk_dask.io.formats.zarr_store.labels import stored_labels
+from dspk_dask.io.formats.zarr_store.metadata import Node, PinnedArray, is_store, read_node
 from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, require_known_version
 from dspk_dask.io.tables import channel_axis, require_signal
 
-_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _KIND = "a Zarr recording"
-
-
-def is_store(path: Path) -> bool:
-    return any((path / name).is_file() for name in _METADATA)
 
 
 def recognises(path: Path) -> bool:
@@ -31,69 +26,52 @@ def recognises(path: Path) -> bool:
 
 
 def streams(path: Path, n_channels: int | None = None) -> list[Stream]:
-    import zarr
-
     path.stat()
     if not is_store(path):
         raise RecordingError(f"{path} is not a whole Zarr store: it has no zarr.json")
     with parsing(path, _KIND):
-        _check_metadata(path)
-        root = zarr.open(path, mode="r")
-        if isinstance(root, zarr.Array):
+        root = read_node(path)
+        if root.array is not None:
             return [Stream("signal", partial(_describe_bare, path, root, n_channels))]
         if root.attrs.get("format") == FORMAT_NAME:
             require_known_version(path, root.attrs)
-        arrays = dict(sorted(root.arrays()))
-    signals = [name for name, array in arrays.items() if array.ndim == 2]
+        members = {each.name: read_node(each) for each in sorted(path.iterdir()) if is_store(each)}
+    nodes = {name: node for name, node in members.items() if node.array is not None}
+    signals = [name for name, node in nodes.items() if node.array.ndim == 2]
     if not signals:
         raise RecordingError(f"{path} holds no two-dimensional array")
     return [
-        Stream(name, partial(_describe, path, dict(root.attrs), arrays, name, n_channels))
-        for name in signals
+        Stream(name, partial(_describe, path, root, nodes, name, n_channels)) for name in signals
     ]
 
 
-def _check_metadata(path: Path) -> None:
-    """Apply the limits on headers, and refuse objects, which Zarr 2 may hold as pickles."""
-    for pattern in ("zarr.json", ".z*", "*/zarr.json", "*/.z*"):
-        for file in path.glob(pattern):
-            content = read_json(file)
-            codecs = [*(content.get("filters") or ()), content.get("compressor")]
-            if file.name == ".zarray" and "pickle" in str(codecs):
-                raise RecordingError(f"{file.parent} holds pickled objects, which are never read")
-
-
-def _describe_bare(folder: Path, array: Any, n_channels: int | None) -> Description:
+def _describe_bare(folder: Path, node: Node, n_channels: int | None) -> Description:
     with parsing(folder, _KIND):
-        axis = _named_axis(array)
-        axis = channel_axis(folder, array.shape, n_channels) if axis is None else axis
-        samples = _samples(folder, array, axis, whole=False)
-        attrs = {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
-        return _in_chunks(SavedLabels({}, attrs).describe(samples), array, axis)
+        axis = _channel_axis(folder, node.array, n_channels)
+        samples = _samples(folder, node, axis, whole=False)
+        attrs = {key: value for key, value in node.attrs.items() if key != "_ARRAY_DIMENSIONS"}
+        return _in_chunks(SavedLabels({}, attrs).describe(samples), node.array, axis)
 
 
 def _describe(
-    path: Path,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Any],
-    name: str,
-    n_channels: int | None,
+    path: Path, root: Node, nodes: Mapping[str, Node], name: str, n_channels: int | None
 ) -> Description:
-    array = arrays[name]
-    if not all(_dims(each) is not None for each in arrays.values()):
-        return _describe_bare(path / name, array, n_channels)
-    ours = header.get("format") == FORMAT_NAME
-    with parsing(path, _KIND):
-        axis = _named_axis(array)
-        axis = channel_axis(path, array.shape, n_channels) if axis is None else axis
-        samples = _samples(path / name, array, axis, whole=ours)
-        for key, label in arrays.items():
+    node = nodes[name]
+    if not all(_dims(each.array) is not None for each in nodes.values()):
+        return _describe_bare(path / name, node, n_channels)
+    ours = root.attrs.get("format") == FORMAT_NAME
+    with unchanged(root.file), parsing(path, _KIND):
+        axis = _channel_axis(path, node.array, n_channels)
+        samples = _samples(path / name, node, axis, whole=ours)
+        for key, (_, _, _, label) in nodes.items():
             if ours and label.ndim < 2:
-                _require_chunks(path / key, label, [slice(0, size) for size in label.shape])
-        if not ours and {"scale_factor", "add_offset"} & set(array.attrs):
+                _require_all(_chunks(path / key, label, [slice(0, n) for n in label.shape]))
+        if {"scale_factor", "add_offset"} & set(node.attrs):
             raise ValueError(f"{name!r} is packed. Open it with xarray, and use as_recording")
-        description = stored_labels(path, name, axis, header).describe(samples)
-        return description if ours else _in_chunks(description, array, axis)
+        labels = stored_labels(path, root, name, axis, nodes.get("time"))
+        description = labels.describe(samples)
+    is_plain = isinstance(samples, ChunkedSamples)
+    return description if is_plain else _in_chunks(description, node.array, axis)
 
 
 def _in_chunks(description: Description, array: Any, axis: int) -> Description:
@@ -105,47 +83,39 @@ def _dims(array: Any) -> Any:
     return named or array.attrs.get("_ARRAY_DIMENSIONS", None if array.ndim else ())
 
 
-def _named_axis(array: Any) -> int | None:
+def _channel_axis(path: Path, array: Any, n_channels: int | None) -> int:
     dims = list(_dims(array) or ())
-    if len(dims) != 2:
-        return None
-    if "time" in dims:
+    if len(dims) == 2 and "time" in dims:
         return 1 - dims.index("time")
-    return dims.index("channel") if "channel" in dims else None
+    if len(dims) == 2 and "channel" in dims:
+        return dims.index("channel")
+    return channel_axis(path, array.shape, n_channels)
 
 
-def _samples(folder: Path, array: Any, axis: int, whole: bool) -> Samples:
+def _samples(folder: Path, node: Node, axis: int, whole: bool) -> Samples:
+    array = node.array
     shape = require_signal(folder, array.shape[::-1] if axis else array.shape, array.dtype)
-    metadata = PinnedFile.at(next(folder / n for n in _METADATA if (folder / n).is_file()))
-    dtype = array.dtype.newbyteorder("=")
-    if whole and not axis and _holds_plain_frames(array):
-        chunks = ChunkFiles(metadata.path.parent / "c" / "0", array.chunks[1])
-        return ChunkedSamples(metadata, chunks, shape, dtype)
-    return DecodedSamples(metadata, shape, dtype, "interleaved" if axis else "planar", whole)
+    pinned, dtype = PinnedArray.at(folder, node), array.dtype.newbyteorder("=")
+    if whole and not axis and (chunks := plain_chunks(pinned.folder, array)):
+        return ChunkedSamples(pinned, chunks, shape, dtype)
+    return DecodedSamples(pinned, shape, dtype, "interleaved" if axis else "planar", whole)
 
 
-def _holds_plain_frames(array: Any) -> bool:
-    codecs = [codec.to_dict() for codec in getattr(array.metadata, "codecs", ())]
-    return (
-        [codec["name"] for codec in codecs] == ["transpose", "bytes"]
-        and tuple(codecs[0]["configuration"]["order"]) == (1, 0)
-        and codecs[1].get("configuration", {}).get("endian", sys.byteorder) == sys.byteorder
-        and array.chunks[0] == array.shape[0]
-        and array.metadata.encode_chunk_key((0, 0)) == "c/0/0"
-    )
-
-
-def _require_chunks(folder: Path, array: Any, window: Any) -> None:
-    """Zarr takes a missing chunk for fill values, but our own stores leave none out."""
+def _chunks(folder: Path, array: Any, window: Sequence[slice]) -> list[Path]:
     spans = zip(window, array.shards or array.chunks, strict=True)
-    for chunk in product(*(range(s.start // n, -(-s.stop // n)) for s, n in spans)):
-        if not (file := folder / array.metadata.encode_chunk_key(chunk)).is_file():
-            raise RecordingError(f"the chunk {file} is missing, so the store is not whole")
+    places = product(*(range(span.start // n, -(-span.stop // n)) for span, n in spans))
+    return [folder / array.metadata.encode_chunk_key(place) for place in places]
+
+
+def _require_all(chunks: list[Path]) -> None:
+    """Zarr takes a missing chunk for fill values, but our own stores leave none out."""
+    for file in filterfalse(Path.is_file, chunks):
+        raise RecordingError(f"the chunk {file} is missing, so the store is not whole")
 
 
 @dataclass(frozen=True)
 class DecodedSamples:
-    metadata: PinnedFile
+    array: PinnedArray
     shape: tuple[int, int]
     dtype: np.dtype
     layout: Layout
@@ -153,14 +123,16 @@ class DecodedSamples:
     """Whether every chunk must exist."""
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        import zarr
-
-        folder = self.metadata.path.parent
+        folder = self.array.folder
         window = (slice(0, len(out)), slice(start, start + out.shape[1]))
         if self.layout == "interleaved":
             out, window = out.T, (window[1], window[0])
-        with self.metadata.opened(), parsing(folder, _KIND):
-            array = zarr.open_array(folder, mode="r")
+        with unchanged(self.array.metadata), parsing(folder, _KIND):
+            array = read_node(folder).array
+            chunks = _chunks(folder, array, window[-array.ndim :])
             if self.whole:
-                _require_chunks(folder, array, window)
-            out[...] = array[window[-array.ndim :]]
+                _require_all(chunks)
+            try:
+                out[...] = array[window[-array.ndim :]]
+            finally:  # A change goes before the error that it causes.
+                self.array.require_unchanged(chunks)

@@ -1,4 +1,4 @@
-"""Open Ephys binary: `[node/]experimentN/recordingM/structure.oebin`, and a folder per stream."""
+"""The streams that the `structure.oebin` files below a path list."""
 
 import re
 from collections import defaultdict
@@ -15,17 +15,12 @@ from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import positive_number
 from dspk_dask.io.channels import calibration, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream, StreamKind
-from dspk_dask.io.files import (
-    files_below,
-    natural_order,
-    parsing,
-    read_json,
-    require_small,
-    sibling,
-)
+from dspk_dask.io.files import parsing
 from dspk_dask.io.formats import npy
-from dspk_dask.io.formats.neuropixels_sites import adc_delays, site_positions
-from dspk_dask.io.tables import interleaved
+from dspk_dask.io.formats.openephys.neuropixels import probe_labels
+from dspk_dask.io.headers import read_json
+from dspk_dask.io.paths import files_below, natural_order, sibling
+from dspk_dask.io.tables import interleaved, warn_of_lost_samples
 
 KIND = "an Open Ephys structure file"
 NODE = re.compile(r"record ?node.*", re.I)
@@ -130,7 +125,7 @@ def _describe(
         )
     if not role and re.match("Neuropix|OneBox", data.parent.name):
         band = "LF" if _band(entry) == "lf" else "AP"
-        labels |= _sites(structure.parents[1], data.parent.name, len(rows), band)
+        labels |= probe_labels(structure.parents[1], data.parent.name, labels["channel"], band)
     return Description(samples, rate, rows, labels)
 
 
@@ -142,33 +137,5 @@ def _warn_of_gaps(data: Path) -> None:
         numbers = npy.streams(path)[0].describe().samples
     except RecordingError:
         return  # A crash leaves this file unfinished, and the samples do not depend on it.
-    if numbers.dtype.kind == "f" or numbers.shape[0] != 1:
-        return
-    ends, last = np.empty((2, 1, 1), numbers.dtype), numbers.shape[1] - 1
-    for end, place in zip(ends, (0, last), strict=True):
-        numbers.read_into(end, place)
-    if lost := ends[1].item() - ends[0].item() - last:
-        warn_about_data(
-            f"the sample numbers in {path} are not continuous: they end {abs(lost):,} samples "
-            f"{'late' if lost > 0 else 'early'}. The samples are read as if evenly spaced"
-        )
-
-
-def _sites(experiment: Path, stream: str, n_channels: int, band: str) -> dict[str, np.ndarray]:
-    from probeinterface import read_openephys_neuropixels
-
-    number = experiment.name.removeprefix("experiment")
-    settings = experiment.with_name("settings.xml" if number == "1" else f"settings_{number}.xml")
-    if not settings.exists():
-        return {}
-    try:
-        with parsing(settings, "the settings of a Neuropixels probe"):
-            require_small(settings)
-            probe = read_openephys_neuropixels(settings, stream)
-            if probe.get_contact_count() != n_channels:
-                raise ValueError(f"it has {probe.get_contact_count()} sites, not {n_channels}")
-    except RecordingError as fault:
-        warn_about_data(f"the recording has no positions, so pass probe=. {fault}")
-        return {}
-    contacts = np.arange(n_channels)  # probeinterface has applied any channel map.
-    return site_positions(probe, contacts) | adc_delays(probe, contacts, band)
+    if numbers.dtype.kind != "f" and numbers.shape[0] == 1:
+        warn_of_lost_samples(path, numbers)

@@ -1,0 +1,25 @@
+"""Finding the files that belong to a recording."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def sibling(path: Path, suffix: str) -> Path:
+    """The file of the same name with another extension, in either case."""
+    lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
+    return upper if not lower.exists() and upper.exists() else lower
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Every file at any depth, except hidden ones (such as macOS's `._` copies) and Zarr chunks."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not (name[0] == "." or name.endswith(".zarr"))]
+        yield from (Path(parent, name) for name in names if name[0] != ".")
+
+
+def natural_order(name: object) -> list[str | int]:
+    """A sort key that puts `t2` before `t10`."""
+    parts = re.split(r"(\d+)", str(name))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
