@@ -1,4 +1,7 @@
 // One struct for each metric. `step` takes in one feature, and `finish` makes a total a distance.
+//
+// Each product says whether it is fused with a sum. Left to itself, the compiler chooses anew in
+// each kernel, and one pair of points gets two distances.
 #pragma once
 #include "types.cuh"
 
@@ -12,11 +15,11 @@ __device__ __forceinline__ T unless_out_of_range(T total, T distance) {
 }
 
 __device__ __forceinline__ float32 power(float32 base, float32 exponent) {
-  return exp2f(exponent * log2f(base));
+  return exp2f(__fmul_rn(exponent, log2f(base)));
 }
 
 __device__ __forceinline__ float64 power(float64 base, float64 exponent) {
-  return exp2(exponent * log2(base));
+  return exp2(__dmul_rn(exponent, log2(base)));
 }
 
 struct Summed {
@@ -39,7 +42,7 @@ struct Summed {
 struct Sqeuclidean : Summed {
   template <typename T>
   __device__ static T step(T total, T a, T b, T p) {
-    return total + (a - b) * (a - b);
+    return fma(a - b, a - b, total);
   }
 };
 
@@ -75,7 +78,7 @@ struct Minkowski : Summed {
   template <typename T>
   __device__ static T step(T total, T a, T b, T p) {
     const T size = fabs(a - b);
-    return total + (p == 3 ? size * size * size : power(size, p));
+    return p == 3 ? fma(size * size, size, total) : total + power(size, p);
   }
 
   template <typename T>
@@ -100,7 +103,7 @@ struct Hamming : Summed {
 struct Cosine : Summed {
   template <typename T>
   __device__ static T step(T total, T a, T b, T p) {
-    return total + a * b;
+    return fma(a, b, total);
   }
 
   template <typename T>
