@@ -1,4 +1,4 @@
-"""Ragged and interleaved sums, scans and softmax on a GPU, beside the GPU's own copy."""
+"""Ragged, planar and interleaved sums, scans and softmax on a GPU, beside the GPU's own copy."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -31,8 +31,9 @@ def run(folder: Path, n_samples: int = 2**18) -> Iterator[Line]:
             call = partial(function, segments=offsets)
             yield _beside_a_copy(f"segmented {job}, {layout}", call, host, share)
     for function, share in ((dk.reduce, 0.5), (dk.scan, 1), (dk.softmax, 1)):
-        job = f"{function.__name__} along time, {CHANNELS} interleaved channels"
-        yield _beside_a_copy(job, function, host.reshape(n_samples, CHANNELS).T, share)
+        for layout, order in (("planar", "C"), ("interleaved", "F")):
+            job = f"{function.__name__} along time, {CHANNELS} {layout} channels"
+            yield _beside_a_copy(job, function, host.reshape(CHANNELS, -1, order=order), share)
 
 
 def _beside_a_copy(job: str, call: Callable[..., Any], host: np.ndarray, share: float) -> Line:

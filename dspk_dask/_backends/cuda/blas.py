@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspk_dask._backends.cuda.device import INSTALL, cause_of, cupy
+from dspk_dask._backends.cuda.device import INSTALL, cause_of, cupy, require_current_device
 from dspk_dask._errors import DeviceError
 from dspk_dask._types import Block
 
 MAX_SIZE = 2**31 - 1
+# Some of cuBLAS's kernels have failed beyond 65,535 matrices. A round number keeps alignment.
+MAX_BATCH = 2**15
 
 
 class _Routine(NamedTuple):
@@ -53,12 +55,15 @@ def batched_product(a: Block, b: Block, out: Block) -> None:
     batch, rows, inner = a.shape
     if b.shape[:2] != (batch, inner) or out.shape != (batch, rows, *b.shape[2:]):
         raise ValueError(f"shapes {a.shape} and {b.shape} do not multiply into {out.shape}")
+    for stack in (a, b, out):
+        require_current_device(stack)
     if out.size == 0 or inner == 0:
         out.fill(0)
         return
     if a.dtype == np.float32:
         require_true_float32(cupy.cuda.runtime.getDevice())
-    _gemm(a, b, out)
+    for start in range(0, batch, MAX_BATCH):
+        _gemm(*(stack[start : start + MAX_BATCH] for stack in (a, b, out)))
 
 
 @cache

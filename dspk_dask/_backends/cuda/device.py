@@ -3,6 +3,7 @@
 from typing import Any
 
 from dspk_dask._errors import DeviceError
+from dspk_dask._types import Block
 
 INSTALL = "install 'dspk-dask[cuda12]' or 'dspk-dask[cuda13]' to match the driver"
 
@@ -32,4 +33,28 @@ def _usable_cupy() -> Any:
     )
 
 
+def _load_compiler() -> None:
+    """Now, in one thread: threads that compile while another is loading NVRTC fail."""
+    try:
+        compiler, _ = cupy.cuda.nvrtc.getVersion()
+    except RuntimeError as error:
+        raise DeviceError(f"NVRTC cannot be loaded ({cause_of(error)}); {INSTALL}") from error
+    # CuPy takes the newest NVRTC that is installed, whichever CUDA it was built for.
+    if compiler > (driver := cupy.cuda.runtime.driverGetVersion() // 1000):
+        raise DeviceError(
+            f"CuPy found the compiler of CUDA {compiler}, whose kernels this CUDA {driver} driver "
+            "cannot load: run 'pip uninstall nvidia-cuda-nvrtc', or update the driver"
+        )
+
+
+def require_current_device(array: Block) -> None:
+    """Work is queued on the current GPU, where it would not wait for another GPU's results."""
+    if array.size and (own := array.device.id) != (current := cupy.cuda.runtime.getDevice()):
+        raise DeviceError(
+            f"an array is on GPU {own}, but this thread uses GPU {current}: choose the GPU with "
+            f"CUDA_VISIBLE_DEVICES, or, for arrays in memory, with cupy.cuda.Device({own})"
+        )
+
+
 cupy = _usable_cupy()
+_load_compiler()

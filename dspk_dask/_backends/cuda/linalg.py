@@ -31,44 +31,38 @@ def routines_for(product: Product) -> Sequence[Routine]:
 
 
 def seconds_for(routine: Routine, product: Product) -> float:
-    with product.a.device:
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        start.record()
-        routine(product)
-        end.record()
-        end.synchronize()
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
+    routine(product)
+    end.record()
+    end.synchronize()
     return cupy.cuda.get_elapsed_time(start, end) / 1000
 
 
 def direct(product: Product) -> Block:
     a, b, dtype, _ = product
     shared = dtype if dtype.kind == "f" else np.promote_types(a.dtype, b.dtype)
-    with a.device:
-        out = cupy.empty(product.shape, dtype)
-        for stacks in _stacks(a.astype(shared, copy=False), b.astype(shared, copy=False), out):
-            kernel("direct_product", shared, dtype).launch(
-                *thread_per_item(stacks[-1].size), *stacks
-            )
+    out = cupy.empty(product.shape, dtype)
+    for stacks in _stacks(a.astype(shared, copy=False), b.astype(shared, copy=False), out):
+        kernel("direct_product", shared, dtype).launch(*thread_per_item(stacks[-1].size), *stacks)
     return out
 
 
 def cublas(product: Product) -> Block:
-    with product.a.device:
-        out = cupy.empty(product.shape, product.dtype)
-        a, b = (_for_cublas(x, product.dtype) for x in (product.a, product.b))
-        for stacks in _stacks(a, b, out):
-            batched_product(*stacks)
+    out = cupy.empty(product.shape, product.dtype)
+    a, b = (_for_cublas(x, product.dtype) for x in (product.a, product.b))
+    for stacks in _stacks(a, b, out):
+        batched_product(*stacks)
     return out
 
 
 def cublas_on_digits(product: Product) -> Block:
     n_rows, _, n_columns = product.sides
-    with product.a.device:
-        out = cupy.zeros(product.shape, np.int64)
-        for stacks in _stacks(product.a, product.b, out):
-            for a, b, total in zip(*stacks, strict=True):
-                for rows, columns in itertools.product(_tiles(n_rows), _tiles(n_columns)):
-                    _add_digit_product(a[rows], b[:, columns].T, total[rows, columns])
+    out = cupy.zeros(product.shape, np.int64)
+    for stacks in _stacks(product.a, product.b, out):
+        for a, b, total in zip(*stacks, strict=True):
+            for rows, columns in itertools.product(_tiles(n_rows), _tiles(n_columns)):
+                _add_digit_product(a[rows], b[:, columns].T, total[rows, columns])
     return out
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dspk_dask._backends.cuda.device import cupy
+from dspk_dask._backends.cuda.device import cupy, require_current_device
 
 _DECLARATION = (
     r"(?:template\s*<(?P<template>[^<>]*)>\s*)?__global__\s+void\s+"
@@ -49,6 +49,7 @@ class View(NamedTuple):
                 f"{self.name} must be {self.axes}-dimensional {self.dtype}, "
                 f"not {array.ndim}-dimensional {array.dtype}"
             )
+        require_current_device(array)
         address, size = array.data.ptr, self.dtype.itemsize
         if any(offset % size for offset in (address, *array.strides)):
             raise TypeError(f"{self.name} is not aligned to its {size}-byte elements: copy it")

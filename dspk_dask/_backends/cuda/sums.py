@@ -32,27 +32,25 @@ kernel = kernels_of("sums")
 def integer_sums(block: Block) -> tuple[Block, Block]:
     channels, samples = block.shape
     centre, entries = digit_centre(block.dtype), thread_per_item(channels**2)
-    with block.device:
-        sums = cupy.zeros(channels, np.int64)
-        total = cupy.zeros((channels, channels), np.int64)
-        workspace = _DigitWorkspace(block, block.itemsize)
-        for slab in slabs_of(block, workspace.splits):
-            workspace.digits.cut_integers(slab, sums)
-            for digit, strip in workspace.multiply(slab):
-                kernel("add_integer_strip").launch(*entries, strip, digit, total)
-        products = cupy.empty_like(total)
-        kernel("undo_centring").launch(*entries, total, sums, samples, centre, products)
+    sums = cupy.zeros(channels, np.int64)
+    total = cupy.zeros((channels, channels), np.int64)
+    workspace = _DigitWorkspace(block, block.itemsize)
+    for slab in slabs_of(block, workspace.splits):
+        workspace.digits.cut_integers(slab, sums)
+        for digit, strip in workspace.multiply(slab):
+            kernel("add_integer_strip").launch(*entries, strip, digit, total)
+    products = cupy.empty_like(total)
+    kernel("undo_centring").launch(*entries, total, sums, samples, centre, products)
     return sums, products
 
 
 def centred_sums(block: Block) -> tuple[Block, Block, Block]:
-    with block.device:
-        # Measured from a sample, the mean of a constant channel is exact.
-        first = block[:, 0].astype(np.float64)
-        shift = first + _deviation_sums(block, first) / block.shape[1]
-        multiply = _digit_products if block.dtype.name in NARROW_FLOATS else _float64_products
-        total = multiply(block, shift) / 2
-        return shift, _deviation_sums(block, shift), total + total.T
+    # Measured from a sample, the mean of a constant channel is exact.
+    first = block[:, 0].astype(np.float64)
+    shift = first + _deviation_sums(block, first) / block.shape[1]
+    multiply = _digit_products if block.dtype.name in NARROW_FLOATS else _float64_products
+    total = multiply(block, shift) / 2
+    return shift, _deviation_sums(block, shift), total + total.T
 
 
 class _DigitWorkspace:

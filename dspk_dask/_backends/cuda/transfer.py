@@ -11,9 +11,29 @@ from dspk_dask._backends.cuda import tuning
 from dspk_dask._backends.cuda.device import cupy
 from dspk_dask._types import Block
 
-# Each source stays here until its event has passed, so the pinned pool cannot hand it out again.
-_in_flight: deque[tuple[Any, np.ndarray]] = deque()
-_in_flight_lock = threading.Lock()
+
+class _PendingCopies:
+    """Holds each source until it is copied, so that the pinned pool cannot hand it out again."""
+
+    def __init__(self) -> None:
+        self._copies: deque[tuple[Any, np.ndarray]] = deque()
+        self._bytes, self._lock = 0, threading.Lock()
+
+    def add(self, copied: Any, source: np.ndarray) -> None:
+        """Bytes are counted, not copies, so a kernel's small tables do not make the host wait."""
+        with self._lock:
+            while self._copies:
+                oldest, _ = self._copies[0]
+                if not oldest.done:
+                    if self._bytes <= tuning.PENDING_UPLOAD_BYTES:
+                        break
+                    oldest.synchronize()
+                self._bytes -= self._copies.popleft()[1].nbytes
+            self._copies.append((copied, source))
+            self._bytes += source.nbytes
+
+
+_pending = _PendingCopies()
 
 
 def staging(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -83,10 +103,4 @@ def _send(pinned: np.ndarray, target: Block) -> None:
     copied = cupy.cuda.Event(block=True, disable_timing=True)
     target.data.copy_from_host_async(pinned.ctypes.data, target.nbytes, stream)
     copied.record(stream)
-    with _in_flight_lock:
-        _in_flight.append((copied, pinned))
-        while len(_in_flight) > tuning.UPLOADS_IN_FLIGHT:
-            _in_flight[0][0].synchronize()
-            _in_flight.popleft()
-        while _in_flight and _in_flight[0][0].done:
-            _in_flight.popleft()
+    _pending.add(copied, pinned)

@@ -18,8 +18,8 @@ MAX_TILE_ROWS = 32
 WORKSPACE_BYTES = 128 * 2**20
 """Scratch memory that a primitive aims to stay within."""
 
-UPLOADS_IN_FLIGHT = 4
-"""How far reading may run ahead of the copies, which bounds the pinned memory."""
+PENDING_UPLOAD_BYTES = 128 * 2**20
+"""How far reading may run ahead of the copies, besides the last one. It bounds pinned memory."""
 
 UPLOAD_PIECE_BYTES = 64 * 2**20
 """Pageable arrays pass through pinned buffers of at most this size."""

@@ -24,6 +24,7 @@ REFUSED = {
     "mode= in take": (TypeError, lambda cp, x: x.take(0, mode="clip")),
     "stable= in a sort": (TypeError, lambda cp, x: cp.sort(x, stable=True)),
     "another kind of sort": (ValueError, lambda cp, x: x.argsort(kind="quicksort")),
+    "sorting a view in place": (NotImplementedError, lambda cp, x: x.T.sort()),
     "casting= in astype": (TypeError, lambda cp, x: x.astype(int, casting="safe")),
     "a running maximum": (NotImplementedError, lambda cp, x: np.maximum.accumulate(x)),
     "maximum.reduce": (NotImplementedError, lambda cp, x: cp.maximum.reduce(x)),

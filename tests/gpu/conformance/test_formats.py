@@ -32,15 +32,16 @@ def test_blocks_are_converted_on_the_device_and_downloaded_once(cp, transfers, t
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "float16"])
-def test_clipping_gives_the_bytes_of_the_cpu(cp, tmp_path, dtype):
+def test_clipping_gives_the_values_of_the_cpu(cp, tmp_path, dtype):
     values = VALUES * np.float32(2.5)
     values[0, :3] = np.nan, np.inf, -np.inf
-    messages = []
+    outcomes = []
     for array in (values, cp.asarray(values)):
         with pytest.warns(dk.DataWarning) as caught:
             dk.save_recording(array, tmp_path / "out.bin", dtype=dtype, scale=1, overwrite=True)
-        messages.append((str(caught[0].message), (tmp_path / "out.bin").read_bytes()))
-    assert messages[0] == messages[1]
+        message = str(caught.pop(dk.DataWarning).message)
+        outcomes.append((message, np.fromfile(tmp_path / "out.bin", dtype)))
+    np.testing.assert_equal(*outcomes)  # Not the bytes: a GPU's NaN has other bits.
 
 
 def test_gpu_workers_save(gpu_cluster, tmp_path):

@@ -1,8 +1,11 @@
-"""The launcher refuses the arguments that CuPy would pass on as the wrong bytes."""
+"""The launcher refuses the arguments and set-ups that CuPy would accept, and then fail on."""
+
+import runpy
 
 import numpy as np
 import pytest
 
+import dspk_dask as dk
 from tests.gpu.programs import KERNELS
 
 FILL = """
@@ -54,3 +57,36 @@ def test_only_what_the_gates_compile_can_be_launched(cp):
 
     with pytest.raises(LookupError, match="split_integers<int64> is not in the sums catalogue"):
         kernels_of("sums")("split_integers", np.int64)
+
+
+@pytest.mark.parametrize("job", [dk.covariance, dk.softmax, lambda x: dk.matmul(x, x)])
+def test_an_array_of_another_gpu_is_refused(cp, monkeypatch, job):
+    x = cp.ones((20, 20))
+    job(x)
+    monkeypatch.setattr(cp.cuda.runtime, "getDevice", lambda: 1)
+    with pytest.raises(dk.DeviceError, match="on GPU 0, but this thread uses GPU 1"):
+        job(x)
+
+
+def import_again():
+    from dspk_dask._backends.cuda import device
+
+    runpy.run_path(device.__file__)
+
+
+def test_the_compiler_is_loaded_on_import_before_threads_can_race_for_it(cp, monkeypatch):
+    def missing():
+        raise RuntimeError("no libnvrtc")
+
+    monkeypatch.setattr(cp.cuda.nvrtc, "getVersion", missing)
+    with pytest.raises(dk.DeviceError, match=r"NVRTC cannot be loaded \(no libnvrtc\); install"):
+        import_again()
+
+
+def test_a_compiler_newer_than_the_driver_is_refused(cp, monkeypatch):
+    monkeypatch.setattr(cp.cuda.runtime, "driverGetVersion", lambda: 12_090)
+    monkeypatch.setattr(cp.cuda.nvrtc, "getVersion", lambda: (12, 9))
+    import_again()
+    monkeypatch.setattr(cp.cuda.nvrtc, "getVersion", lambda: (13, 0))
+    with pytest.raises(dk.DeviceError, match="compiler of CUDA 13, whose kernels this CUDA 12"):
+        import_again()

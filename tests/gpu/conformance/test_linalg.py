@@ -58,6 +58,11 @@ def test_views_reach_cublas_uncopied_and_in_one_call(cp, backend, monkeypatch):
     assert [[stack.data.ptr for stack in call[:2]] for call in calls] == [[a.data.ptr, b.data.ptr]]
 
 
+def test_a_long_batch_takes_several_calls(cp, each_routine, monkeypatch):
+    monkeypatch.setattr("dspk_dask._backends.cuda.blas.MAX_BATCH", 3)
+    check(cp, noise((7, 4, 5), "float32"), noise((5, 2), "float32", 1))
+
+
 def test_large_integer_products_in_tiles_and_slabs(cp, backend, monkeypatch):
     monkeypatch.setattr(backend.sizes, "DIGIT_TILE", 16)
     monkeypatch.setattr("dspk_dask._backends.cuda.tuning.WORKSPACE_BYTES", 600_000)
@@ -105,7 +110,7 @@ def test_a_recording_stays_on_the_device(cp, transfers, gpu_cluster, tmp_path):
     recording = dk.open_recording(tmp_path / "x.bin", **options)
     mixed, gram = dk.matmul(matrix, recording), dk.matmul(recording, recording.T)
     on_threads = da.compute(mixed.data, gram.data, scheduler="threads")
-    assert (transfers.uploads, transfers.downloads) == ([48, 8000, 8000, 8000], [])
+    assert (sorted(transfers.uploads), transfers.downloads) == ([48, 8000, 8000, 8000], [])
     assert_is_product(on_threads[0].get(), matrix, x)
     assert_is_product(on_threads[1].get(), x, x.T)
     on_cluster = da.compute(mixed.data, gram.data, scheduler=gpu_cluster)

@@ -4,7 +4,9 @@ import os
 import pickle
 import subprocess
 import sys
+import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -98,6 +100,21 @@ def test_a_pinned_view_is_sent_whole_with_its_gaps(cp, transfers):
     np.testing.assert_array_equal(block.get(), SAMPLES.T[1:])
 
 
+def test_the_host_waits_for_a_busy_device_only_to_bound_pinned_memory(cp, monkeypatch):
+    from dspk_dask._backends.cuda import transfer, tuning
+
+    monkeypatch.setattr(tuning, "PENDING_UPLOAD_BYTES", 1000)
+    pending, waits = transfer._PendingCopies(), []
+    busy = SimpleNamespace(done=False, synchronize=lambda: waits.append(1))
+    sources = [np.empty(size, np.uint8) for size in [8] * 50 + [2000, 2000]]
+    held = [weakref.ref(source) for source in sources]
+    while len(sources) > 1:
+        pending.add(busy, sources.pop(0))
+    assert not waits and all(source() is not None for source in held)
+    pending.add(busy, sources.pop())
+    assert len(waits) == sum(source() is None for source in held) == 51
+
+
 def test_a_missing_gpu_is_a_device_error(cp):
     script = "from dspk_dask._backends import backend_named; backend_named('gpu')"
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
@@ -114,9 +131,10 @@ def test_a_missing_cupy_is_a_device_error(monkeypatch, open_on):
 
 
 def test_the_gpu_benchmarks_run_and_their_contenders_agree(cp, monkeypatch, tmp_path):
-    from benchmarks import gpu_covariance, gpu_primitives
+    from benchmarks import gpu_covariance, gpu_distances
 
     monkeypatch.setattr(gpu_covariance, "CHANNELS", 4)
     monkeypatch.setattr("benchmarks.harness._let_blas_threads_sleep", lambda: None)
     assert all(line.ratio > 0 for line in gpu_covariance.run(tmp_path, n_samples=500))
-    assert len(list(gpu_primitives.against_a_copy((4, 300)))) == 3
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert list(gpu_distances.run(tmp_path)) == []

@@ -132,10 +132,11 @@ def test_mistakes_are_refused_before_any_kernel_runs(cp, monkeypatch):
         dk.segmented_scan(x, [0, 6], out=host)
 
 
-def test_the_benchmark_runs(cp, tmp_path):
+def test_the_benchmark_runs(cp, monkeypatch, tmp_path):
     from benchmarks import gpu_segments
 
-    assert len(list(gpu_segments.run(tmp_path, n_samples=4))) == 9
+    monkeypatch.setattr("benchmarks.harness._let_blas_threads_sleep", lambda: None)
+    assert len(list(gpu_segments.run(tmp_path, n_samples=4))) == 12
 
 
 WITH_OPERAND = {

@@ -35,6 +35,12 @@ def _stable(sort):
     return stable_sort
 
 
+def _sort_in_place(self, axis=-1, kind=None):
+    if not self.flags.c_contiguous:
+        raise NotImplementedError("Sorting non-contiguous array is not supported.")
+    _stable(np.ndarray.sort)(self, axis, kind)
+
+
 def _lexsort(keys):
     if keys.ndim > 2:
         raise NotImplementedError("Keys with the rank of three or more is not supported in lexsort")
@@ -86,7 +92,7 @@ def _without_dtype(function):
 REPLACEMENTS = {
     "sort": _stable(np.sort),
     "argsort": _stable(np.argsort),
-    "ndarray.sort": _stable(np.ndarray.sort),
+    "ndarray.sort": _sort_in_place,
     "ndarray.argsort": _stable(np.argsort),
     "ndarray.astype": _astype,
     "ndarray.dot": _obeying_cupy_tf32(np.dot),

@@ -3,7 +3,7 @@
 import time
 
 from cupy import _traffic
-from cupy.cuda import cublas, device, runtime
+from cupy.cuda import cublas, device, nvrtc, runtime
 from cupy.cuda.device import Device
 from cupy.cuda.memory import MemoryPointer, alloc_pinned_memory, allocate
 from cupy.cuda.runtime import require_device
@@ -15,6 +15,7 @@ __all__ = [
     "allocate",
     "cublas",
     "device",
+    "nvrtc",
     "require_device",
     "runtime",
 ]

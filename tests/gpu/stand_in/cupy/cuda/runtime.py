@@ -34,11 +34,11 @@ def getDeviceProperties(device):
 
 
 def driverGetVersion():
-    return 0
+    return 13_000
 
 
 def runtimeGetVersion():
-    return 0
+    return 13_000
 
 
 def memGetInfo():
