@@ -54,7 +54,9 @@ def _same_correlations(results: Mapping[str, np.ndarray]) -> None:
 
 def against_headerless(name: str, path: Path, plain: Path) -> Line:
     headerless = partial(_covariance, plain, n_channels=N_CHANNELS, sample_rate=writers.RATE)
-    times = race({"ours": partial(_covariance, path), "theirs": headerless}, _same_correlations)
+    contenders = {"ours": partial(_covariance, path), "theirs": headerless}
+    # The target is as narrow as the spread of three runs.
+    times = race(contenders, _same_correlations, repeats=7)
     return Line(f"{name} → covariance", "a headerless file", *times.values(), 1.2, at_most=True)
 
 

@@ -1,4 +1,4 @@
-"""Checks on the numbers that callers pass."""
+"""The `dtype` and `chunks` arguments."""
 
 from numbers import Integral
 from typing import Any
@@ -6,12 +6,6 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._types import positive_integer, require_real
-
-
-def integer_from_zero(value: Any, name: str) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and value == 0:
-        return 0
-    return positive_integer(value, f"{name}, unless it is 0,")
 
 
 def sample_type(dtype: Any) -> np.dtype:

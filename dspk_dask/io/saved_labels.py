@@ -1,6 +1,7 @@
 """The labels of a saved recording, and the header that both saved formats carry."""
 
 import json
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -67,6 +68,12 @@ class SavedLabels:
             if not step or max(abs(first), abs(step)) > 2**53:
                 raise ValueError(f"its clock starts at {first} and steps by {step}")
             clock = (positive_number(clock["rate"], "the clock's rate"), first, step)
+            rate = clock[0] / abs(step)
+            if not math.isclose(stated := attrs.get("sample_rate", rate), rate):
+                raise ValueError(
+                    f"its sample_rate is {stated}, and its clock gives {rate}. To change the rate, "
+                    "use as_recording(rec, sample_rate=...)"
+                )
         return cls(coords, attrs, header["name"] and str(header["name"]), clock)
 
     def describe(self, samples: Samples) -> Description:

@@ -17,7 +17,6 @@ import xarray as xr
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import positive_integer, positive_number
-from dspk_dask.io.arguments import integer_from_zero
 from dspk_dask.io.opening import open_recording
 from dspk_dask.io.reader import labelled
 from dspk_dask.io.saving import save_recording
@@ -64,8 +63,8 @@ def simulate(
     model = _Model(
         int(n_channels),
         n_samples,
-        integer_from_zero(n_units, "n_units"),
-        integer_from_zero(seed, "seed"),
+        positive_integer(n_units, "n_units", or_zero=True),
+        positive_integer(seed, "seed", or_zero=True),
     )
     data = from_source(
         model,

@@ -87,3 +87,22 @@ def test_consolidated_metadata_that_is_out_of_date(tmp_path):
     xr.Dataset({"lfp": (("channel", "time"), VALUES[:, :600])}).to_zarr(path)
     zarr.open_array(path / "lfp", mode="r+").append(VALUES[:, 600:], axis=1)
     np.testing.assert_array_equal(dk.open_recording(path), VALUES)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_samples_marked_as_missing(tmp_path, version):
+    dataset = xr.Dataset({"lfp": (("channel", "time"), np.where(VALUES > 0, VALUES, np.nan))})
+    for mark in (np.nan, -9999):
+        options = {"encoding": {"lfp": {"_FillValue": mark}}, "zarr_format": version}
+        dataset.to_zarr(tmp_path / f"{mark}.zarr", consolidated=False, **options)
+    assert dk.open_recording(tmp_path / "nan.zarr").isnull().any()
+    with pytest.warns(dk.DataWarning, match="missing samples with -9999"):
+        dk.open_recording(tmp_path / "-9999.zarr")
+
+
+def test_a_saved_store_without_times_that_xarray_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr("dspk_dask.io.formats.zarr_store.writing.MOST_STORED_TIMES", 0)
+    cut = xr.open_zarr(writers.saved_zarr(tmp_path, VALUES)).isel(time=slice(None, None, 2))
+    cut.compute().drop_encoding().to_zarr(tmp_path / "cut.zarr", consolidated=False)
+    with pytest.warns(dk.DataWarning, match="640 samples of the 1280"):
+        dk.open_recording(tmp_path / "cut.zarr")

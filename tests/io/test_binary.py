@@ -115,7 +115,7 @@ def test_gain_follows_its_channel_through_a_probe(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n_channels": None}, "n_channels.*sample_rate"),
+        ({"n_channels": None}, "pass n_channels.* too"),
         ({"n_channels": 0}, "n_channels must be"),
         ({"n_channels": 20_000}, "number of samples"),
         ({"sample_rate": -1}, "sample_rate must be"),

@@ -178,6 +178,7 @@ def test_fif_split_into_files(tmp_path):
     path = writers.fif(tmp_path, values, split_size=2**20 + 100_000)
     assert len(list(tmp_path.iterdir())) > 1
     np.testing.assert_array_equal(dk.open_recording(path, chunks=7000), values)
+    assert dk.open_recording(tmp_path).shape == values.shape
 
 
 @pytest.mark.parametrize(
@@ -215,3 +216,8 @@ def test_nwb_with_adc_delays_and_a_spelled_out_unit(tmp_path):
     rec = dk.open_recording(path)
     np.testing.assert_array_equal(rec.sample_shift, [0.3, 0.2, 0.1, 0])
     np.testing.assert_array_equal(rec.gain, [2, 4, 6, 8])
+
+
+def test_edf_rates_are_exact_for_decimal_durations(tmp_path):
+    path = writers.edf(tmp_path, VALUES[:, :140], length=70, seconds=0.07)
+    assert dk.open_recording(path).sample_rate == 1000

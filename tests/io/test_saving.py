@@ -229,6 +229,7 @@ def test_nothing_wraps(tmp_path, values, dtype, expected):
         (VALUES, {"path": "out.npy"}, r"\.zarr or \.bin"),
         (VALUES[:, :0], {}, "hold samples"),
         (VALUES[None], {}, r"\(channel, time\)"),
+        (xr.DataArray(np.eye(2), dims=("channel", "channel_2")), {}, "is a matrix"),
         (np.zeros((20_000, 2)), {}, "transposed"),
         (da.ones((2, 4))[:, da.ones(4) > 0], {}, "compute_chunk_sizes"),
         (labelled().assign_attrs(handle=object()), {}, r"attrs\['handle'\]"),
@@ -269,3 +270,11 @@ def test_files_saved_at_different_scales_are_not_joined(path):
         dk.save_recording(VALUES / 1000, path.with_stem(name), dtype="int16", scale=scale)
     with pytest.raises(dk.RecordingError, match=r"differ in scale \(200.0 and 100.0\)"):
         dk.open_recording([path.with_stem("a"), path.with_stem("b")])
+
+
+def test_a_rate_that_was_edited_apart_from_the_clock(path):
+    dk.save_recording(dk.as_recording(VALUES, sample_rate=10), path)
+    header = path / "signal/zarr.json" if path.is_dir() else path.with_name("out.bin.json")
+    header.write_text(header.read_text().replace('"sample_rate": 10.0', '"sample_rate": 20'))
+    with pytest.raises(dk.RecordingError, match="sample_rate is 20, and its clock gives 10"):
+        dk.open_recording(path)

@@ -161,10 +161,11 @@ def test_a_killed_client(tmp_path, cluster):
 
 
 def die_while_writing(mark, frames, start, write):
-    """The first attempt at one block leaves wrong bytes behind."""
+    """The first attempt at one block of each save leaves wrong bytes behind."""
     if start == 30 and not mark.exists():
-        mark.touch()
         write(~frames[:5], start)
+        mark.touch()
+        wait_until(lambda: all(mark.with_name(name).exists() for name in NAMES))
         os._exit(1)
     write(frames, start)
 
@@ -185,11 +186,12 @@ def test_a_killed_worker_changes_no_byte(tmp_path, monkeypatch):
 
     for module in (sidecar, zarr_store):
         monkeypatch.setattr(module, "create", partial(fatal, create=module.create))
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as local, Client(local):
-        for name in NAMES:
-            dk.save_recording(rec, tmp_path / "killed" / name)
-            assert (tmp_path / name).exists()
+    options = {"threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=1, **options) as local, Client(local) as client:
+        first = client.run(os.getpid)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda name: dk.save_recording(rec, tmp_path / "killed" / name), NAMES))
+        assert client.run(os.getpid) != first
     assert contents(tmp_path / "killed") == contents(tmp_path / "calm")
 
 

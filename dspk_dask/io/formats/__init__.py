@@ -1,4 +1,4 @@
-"""The table of formats. A new one is a module with `recognises` and `streams`, and a line here."""
+"""The table of formats. A new one is a module with `recognises` and `streams`, listed here."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,7 +51,20 @@ FORMATS: dict[str, Format] = {
 HEADERLESS = "binary"
 _WITHOUT_AXIS_NAMES = {"npy": npy.streams, "zarr": zarr_store.streams}
 # By these extensions, the only recording in a folder is found.
-_MAIN_FILES = {".bdf", ".cbin", ".edf", ".fif", ".npy", ".nwb", ".rhd", ".vhdr", ".wav", ".zarr"}
+_MAIN_FILES = (
+    ".bdf",
+    ".cbin",
+    ".edf",
+    ".fif",
+    ".fif.gz",
+    ".npy",
+    ".nwb",
+    ".rf64",
+    ".rhd",
+    ".vhdr",
+    ".wav",
+    ".zarr",
+)
 _HEADERLESS_FILES = {".bin", ".dat", ".raw"}
 
 
@@ -80,7 +93,8 @@ def _detected(path: Path) -> str:
 
 def _only_recording_in(folder: Path) -> Path:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    found = [path for path in entries if path.suffix.lower() in _MAIN_FILES]
+    found = [path for path in entries if path.name.lower().endswith(_MAIN_FILES)]
+    found = [path for path in found if not fif.continues_another(path)]
     formats = set(map(_detected, found))  # A data file that one of them recognises is its own.
     found += [
         path

@@ -8,7 +8,7 @@ import numpy as np
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._types import positive_integer, positive_number
-from dspk_dask.io.arguments import integer_from_zero, sample_type
+from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile
 from dspk_dask.io.flat import FlatSamples
@@ -23,17 +23,20 @@ def streams(
     header_bytes: int = 0,
     layout: Any = "interleaved",
 ) -> list[Stream]:
-    if n_channels is None or sample_rate is None:
+    if n_channels is None and sample_rate is None:
         raise RecordingError(
             f"{path} has no header that describes it: {path.with_suffix('.meta').name} is missing, "
             f"and {path.name}.json is missing or damaged. Restore the one that it had, or pass "
             "n_channels (every stored column, sync included) and sample_rate. For other formats, "
             "pass a SpikeInterface or MNE recording to as_recording"
         )
+    if n_channels is None or sample_rate is None:
+        lacking = "sample_rate" if sample_rate is None else "n_channels (sync columns included)"
+        raise RecordingError(f"{path} is read as a headerless file, so pass {lacking} too")
     if layout not in ("interleaved", "planar"):
         raise ValueError(f"layout must be 'interleaved' or 'planar', not {layout!r}")
     n_channels = positive_integer(n_channels, "n_channels")
-    header_bytes = integer_from_zero(header_bytes, "header_bytes")
+    header_bytes = positive_integer(header_bytes, "header_bytes", or_zero=True)
     rate, stored = positive_number(sample_rate, "sample_rate"), sample_type(dtype)
 
     file = PinnedFile.at(path)

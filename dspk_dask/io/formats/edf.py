@@ -7,6 +7,7 @@ own rates, which MNE and edfio do not both do.
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache, partial
 from io import FileIO
 from itertools import accumulate, pairwise
@@ -49,6 +50,10 @@ class Header(NamedTuple):
     may_have_gaps: bool
     signals: list[Signal]
 
+    def rate(self, length: int) -> float:
+        """From the decimal as written, so that 70 samples in 0.07 s are exactly 1000 Hz."""
+        return float(length / Fraction(repr(self.record_seconds)))
+
 
 def recognises(path: Path) -> bool:
     return path.suffix.lower() in (".edf", ".bdf")
@@ -64,11 +69,12 @@ def streams(path: Path) -> list[Stream]:
                 groups[signal.length, _role(signal)].append(signal)
         if not groups:
             raise RecordingError(f"{path} holds annotations and no signal")
-        seconds = positive_number(header.record_seconds, "the duration of a record")
+        positive_number(header.record_seconds, "the duration of a record")
+        rates = {length: header.rate(length) for length, _ in groups}
         segments = _segments(header, handle)
     return [
         Stream(
-            f"{length / seconds:.10g} Hz {role}".strip(),
+            f"{rates[length]:.10g} Hz {role}".strip(),
             partial(_describe, header, signals, records),
             "auxiliary" if role else "neural",
             number,
@@ -185,7 +191,7 @@ def _describe(header: Header, signals: list[Signal], records: range) -> Descript
     if not _role(signals[0]):
         with parsing(header.file.path, KIND):
             labels |= _calibration(header.file.path, signals)
-    return Description(samples, length / header.record_seconds, np.arange(len(signals)), labels)
+    return Description(samples, header.rate(length), np.arange(len(signals)), labels)
 
 
 def _calibration(path: Path, signals: list[Signal]) -> dict[str, np.ndarray]:

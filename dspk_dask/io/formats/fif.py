@@ -1,5 +1,6 @@
 """FIF, through MNE, whose calibration is undone to give the stored values."""
 
+import re
 import threading
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -26,6 +27,12 @@ _LOG_LEVEL = threading.Lock()
 
 def recognises(path: Path) -> bool:
     return path.name.lower().endswith((".fif", ".fif.gz"))
+
+
+def continues_another(path: Path) -> bool:
+    """Whether it is a later part of a split recording, which is read with the first."""
+    first = re.sub(r"_split-\d+", "_split-01", re.sub(r"-\d+\.fif$", ".fif", path.name))
+    return recognises(path) and first != path.name and path.with_name(first).exists()
 
 
 def _read(path: Path) -> Any:

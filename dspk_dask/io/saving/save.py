@@ -91,6 +91,8 @@ def _signal(rec: Signal) -> tuple[Array, Labels]:
     data = as_array(data, "rec")
     if data.ndim != 2 or not all(known_length(data, axis, "save_recording") for axis in (0, 1)):
         raise ValueError(f"rec must be (channel, time) and hold samples, not shape {data.shape}")
+    if labels.dims[-1:] in [("channel",), ("channel_2",)]:
+        raise ValueError(f"rec has dims {rec.dims}, so it is a matrix. Use to_netcdf or numpy.save")
     require_few_channels(data.shape)
     return data, labels
 

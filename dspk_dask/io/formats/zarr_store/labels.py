@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dspk_dask._errors import warn_about_data
 from dspk_dask._labels.time_index import is_in_seconds, sample_rate_of
 from dspk_dask._types import positive_number
 from dspk_dask.io.formats.zarr_store.chunks import plain_chunks
@@ -46,7 +47,13 @@ def stored_labels(path: Path, root: Node, name: str, axis: int, times: Node | No
     else:
         rate = signal.attrs.get("sample_rate") or header.get("sample_rate")
         labels = _at_rate(SavedLabels(coords, signal.attrs, name), rate)
+    _warn_of_missing_values(path, signal)
     if "time" not in signal.coords:
+        if labels.clock and (saved := header.get("n_samples")) not in (None, signal.sizes["time"]):
+            warn_about_data(
+                f"{path} has {signal.sizes['time']:,} samples of the {saved} that were saved, and "
+                "no times. Its first time and its sample rate are taken to be as they were"
+            )
         return labels
 
     time = signal["time"].variable
@@ -57,6 +64,16 @@ def stored_labels(path: Path, root: Node, name: str, axis: int, times: Node | No
     if is_in_seconds(time) and not (labels.clock and _keeps_to(path, times, time, labels.clock)):
         return _timed_by(time, labels)
     return labels
+
+
+def _warn_of_missing_values(path: Path, signal: xr.DataArray) -> None:
+    for key in ("_FillValue", "missing_value"):
+        # Zarr 2 arrays have a fill value of 0 unless their writer chose one.
+        if np.nan_to_num(mark := signal.encoding.get(key, 0)).any():
+            warn_about_data(
+                f"{path} marks missing samples with {mark}, and they are read as that number. For "
+                "NaN, open it with xarray and use as_recording"
+            )
 
 
 def _timed_by(seconds: xr.Variable, labels: SavedLabels) -> SavedLabels:

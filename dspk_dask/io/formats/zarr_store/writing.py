@@ -28,7 +28,7 @@ def create(
     import zarr
     from zarr.codecs import BytesCodec, TransposeCodec
 
-    _write_coordinates(path, labels)
+    _write_coordinates(path, labels, shape[1])
     name = labels.name or ""
     name = name if name.isidentifier() and not name.startswith("__") else "signal"
     while name in {"channel", "time", *labels.coords}:
@@ -63,14 +63,15 @@ def create(
     return chunks.write
 
 
-def _write_coordinates(path: Path, labels: SavedLabels) -> None:
+def _write_coordinates(path: Path, labels: SavedLabels, n_samples: int) -> None:
     for key in filter(_UNFIT_NAME.fullmatch, labels.coords):
         raise ValueError(
             f"the coordinate {key!r} cannot name a Zarr array. Rename it, or save as .bin"
         )
     variables = {key: _storable(variable) for key, variable in labels.coords.items()}
     coords = [key for key in variables if not has_spaces(key)]
-    xr.Dataset(variables, attrs=labels.header()).set_coords(coords).to_zarr(
+    header = labels.header() | {"n_samples": n_samples}
+    xr.Dataset(variables, attrs=header).set_coords(coords).to_zarr(
         path, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
     )
 
