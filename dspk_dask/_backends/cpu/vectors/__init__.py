@@ -23,7 +23,7 @@ from dspk_dask._backends.cpu.vectors.arithmetic import (
     select,
     sqrt,
 )
-from dspk_dask._backends.cpu.vectors.core import NATIVE_BYTES
+from dspk_dask._backends.cpu.vectors.core import MULTIPLIES_PAIRS, NATIVE_BYTES
 from dspk_dask._backends.cpu.vectors.lanes import (
     bits,
     concatenate,
@@ -50,6 +50,7 @@ from dspk_dask._backends.cpu.vectors.memory import (
 )
 
 __all__ = [
+    "MULTIPLIES_PAIRS",
     "NATIVE_BYTES",
     "absolute",
     "advance",

@@ -1,5 +1,6 @@
 """The vector type, and what the operations share."""
 
+import platform
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,9 @@ def _native_bytes() -> int:
 
 NATIVE_BYTES = _native_bytes()
 """64 with AVX-512, which has 32 such registers. Otherwise 32, of which AVX2 and NEON hold 16."""
+
+MULTIPLIES_PAIRS = platform.machine().lower() in ("x86_64", "amd64")
+"""Whether `multiply_pairs` is one instruction. It is exact everywhere."""
 
 INDEX = ir.IntType(32)
 
