@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from dspk_dask._backends.cpu.cluster.scatter import scatter_times
 from dspk_dask._backends.cpu.threads import single_threaded_blas
 from dspk_dask._graph.rows import row_slices
 from dspk_dask._graph.threads import on_threads
@@ -13,7 +14,6 @@ from dspk_dask._graph.threads import on_threads
 _SMALL = 384  # Up to this size a dense solver, on one thread, is the fastest.
 _SPARE_VECTORS = 6
 _MOST_BLOCKS = 48
-_PIECE_BYTES = 2**20
 
 
 class Directions(NamedTuple):
@@ -47,22 +47,22 @@ def of_covariance(covariance: np.ndarray, count: int) -> Directions:
     return _strongest(values, columns, count)
 
 
-def of_centred(points: np.ndarray, count: int) -> Directions | None:
-    """Without forming the covariance, or None if that is needed after all."""
-    n, size = points.shape
-    step = max(_PIECE_BYTES // points[0].nbytes, 64)
-    shares = [points[rows] for rows in row_slices(n, -(-n // 8))]
+def of_points(
+    shares: list[np.ndarray], origin: np.ndarray, remainder: np.ndarray, count: int
+) -> Directions | None:
+    """Without forming the covariance, or None if that is needed after all.
+
+    The points come in a share for each thread, and their mean is `origin + remainder`.
+    """
+    n = sum(map(len, shares))
 
     def times(block: np.ndarray) -> np.ndarray:
-        block = np.ascontiguousarray(block, points.dtype)
+        parts = on_threads(lambda share: scatter_times(share, origin, block), shares)
+        off_centre = n * np.outer(remainder, remainder @ block)
+        return (np.sum(parts, axis=0, dtype=float) - off_centre) / (n - 1)
 
-        def of_share(share: np.ndarray) -> np.ndarray:
-            pieces = (share[rows] for rows in row_slices(len(share), step))
-            return np.sum([(piece @ block).T @ piece for piece in pieces], axis=0)
-
-        return np.sum(on_threads(of_share, shares), axis=0, dtype=float).T / (n - 1)
-
-    return _by_block_lanczos(times, size, count, 1e-6 if points.dtype == np.float32 else 1e-13)
+    accuracy = 1e-6 if origin.dtype == np.float32 else 1e-13
+    return _by_block_lanczos(times, len(origin), count, accuracy)
 
 
 def _by_block_lanczos(

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask import _graph
+from dspk_dask._backends.cpu.cluster.scatter import sums_about
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._estimators import refuse_underflow
-from dspk_dask._graph.pieces import row_pieces
+from dspk_dask._graph.rows import row_slices
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array, is_cupy
 from dspk_dask.decomposition import eigen
@@ -16,6 +17,8 @@ from dspk_dask.stats import moments
 
 # Merging moments holds about this many float64 matrices at once.
 _MATRICES_HELD = 4
+_SHARES = 8
+_SAMPLED_POINTS = 64
 
 
 class Spectrum(NamedTuple):
@@ -48,30 +51,15 @@ def spectrum_of(x: Array, count_for: Callable[[float], int]) -> Spectrum:
 
 def _from_points(x: np.ndarray, count: int) -> Spectrum | None:
     """None where only the moments will do."""
-    n, dtype, pieces = len(x), distance_dtype(x.dtype), row_pieces(x, 0)
-    centred = np.empty(x.shape, dtype)
-
-    def subtract(origin: np.ndarray, source: np.ndarray) -> np.ndarray:
-        """Fill `centred`, and give the features' sums and sums of squares."""
-
-        def of_piece(rows: slice) -> np.ndarray:
-            with np.errstate(all="ignore"):
-                part = np.subtract(source[rows], origin, out=centred[rows])
-                groups = [part[start : start + 32] for start in range(0, len(part), 32)]
-                sums = [
-                    (group.sum(axis=0), np.einsum("ij,ij->j", group, group)) for group in groups
-                ]
-                return np.sum(sums, axis=0, dtype=float)
-
-        with np.errstate(all="ignore"):
-            return np.sum(on_threads(of_piece, pieces), axis=0)
-
-    # The second step removes what a large offset would have rounded off the mean.
-    origin = x[0].astype(dtype)
-    remainder = (subtract(origin, x)[0] / n).astype(dtype)
-    sums, squares = subtract(remainder, centred)
-    if not 1e-20 < squares.sum() < 1e30:  # Or NaN.
+    n, dtype = len(x), distance_dtype(x.dtype)
+    shares = [np.ascontiguousarray(x[rows], dtype) for rows in row_slices(n, -(-n // _SHARES))]
+    with np.errstate(all="ignore"):
+        # Taken about the first point, so that a constant comes out exact.
+        some = x[:: -(-n // _SAMPLED_POINTS)].astype(np.float64)
+        origin = (some[0] + (some - some[0]).mean(axis=0)).astype(dtype)
+        sums, squares = np.sum(on_threads(lambda share: sums_about(share, origin), shares), axis=0)
+        remainder, scatter = sums / n, squares - sums * sums / n
+    if not 1e-20 < scatter.sum() < 1e30:  # Or NaN.
         return None
-    directions = eigen.of_centred(centred, count)
-    mean = origin + (remainder + sums / n)
-    return directions and Spectrum(n, mean, squares / (n - 1), directions)
+    directions = eigen.of_points(shares, origin, remainder, count)
+    return directions and Spectrum(n, origin + remainder, scatter / (n - 1), directions)

@@ -9,7 +9,7 @@ from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import inlined, kernel
 from dspk_dask._backends.cpu.segments import reduce_segments
 from dspk_dask._backends.cpu.segments.layout import flat, prefetch_next_tile, readable, slab
-from dspk_dask._backends.cpu.segments.partial_vectors import LANES, read, write
+from dspk_dask._backends.cpu.vectors import LANES, read, write
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import builtin_monoid
 from dspk_dask._backends.probabilities import finite_or_zero, shifts_and_factors

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from dspk_dask._backends.cpu.distance import heaps, metrics
-from dspk_dask._backends.cpu.distance.panels import PANEL_BYTES, pack, transpose_into
+from dspk_dask._backends.cpu.distance.panels import PANEL_BYTES, pack
 from dspk_dask._backends.cpu.distance.sweep import sweep
 from dspk_dask._backends.cpu.jit import aligned_empty, element_strides, origin
+from dspk_dask._backends.cpu.transposing import transpose_into
 from dspk_dask._backends.distance import Metric
 
 _GROUP_BYTES = 2**18  # Panels that stay in the second-level cache.

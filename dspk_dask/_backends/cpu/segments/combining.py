@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from dspk_dask._backends.cpu.segments.partial_vectors import LANES
+from dspk_dask._backends.cpu.vectors import LANES
 from dspk_dask._backends.cpu.vectors.core import INDEX, Vector, as_vector, emit_shuffle, intrinsic
 
 # The instruction for floats and for integers, or the comparison that makes `b` replace `a`.

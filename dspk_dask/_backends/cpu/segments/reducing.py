@@ -9,7 +9,7 @@ from dspk_dask._backends.cpu.jit import kernel
 from dspk_dask._backends.cpu.segments.callbacks import kernel_operator
 from dspk_dask._backends.cpu.segments.combining import combine, filled, fold_lanes, width
 from dspk_dask._backends.cpu.segments.layout import flat, prefetch_next_tile, readable
-from dspk_dask._backends.cpu.segments.partial_vectors import read, write
+from dspk_dask._backends.cpu.vectors import read, write
 from dspk_dask._backends.frames import Frame
 from dspk_dask._backends.operators import Monoid
 

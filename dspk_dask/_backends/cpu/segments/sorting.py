@@ -7,7 +7,7 @@ import numpy as np
 from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import kernel
 from dspk_dask._backends.cpu.segments.layout import flat
-from dspk_dask._backends.cpu.segments.partial_vectors import LANES, read, write
+from dspk_dask._backends.cpu.vectors import LANES, read, write
 
 _WIDTHS = np.array([1, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048])
 """A longer segment is worth a call of its own."""

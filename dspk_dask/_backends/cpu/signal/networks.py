@@ -8,14 +8,21 @@ import numpy as np
 from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import inlined
 from dspk_dask._backends.cpu.signal.rows import LANES
+from dspk_dask._backends.signal import Groups
 
 LARGEST_GROUP = 96
 """Beyond this, counting is faster."""
 
 
-def networks_for(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All groups' comparators, and where each group's begin. A large group has none."""
-    networks = [_network(size if size <= LARGEST_GROUP else 0) for size in sizes.tolist()]
+def networks_for(groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+    """All groups' comparators, as places of wires, and where each group's begin.
+
+    A large group has none.
+    """
+    networks = [
+        members[_network(len(members) if len(members) <= LARGEST_GROUP else 0)] * LANES
+        for members in np.split(groups.members, groups.starts[1:-1])
+    ]
     return np.concatenate(networks), np.cumsum([0, *map(len, networks)])
 
 
@@ -38,25 +45,21 @@ def _network(n: int) -> np.ndarray:
         if needed.intersection(pair):
             needed.update(pair)
             kept.append(pair)
-    return np.array(kept[::-1], np.int32).reshape(-1, 2) * LANES
+    return np.array(kept[::-1], np.int32).reshape(-1, 2)
 
 
 @inlined
-def middle_values(
-    rows: Any, step: int, count: int, members: Any, n: int, network: Any, wires: Any
-) -> Any:
-    """The two middle values at each of `count` samples. `wires` holds `n` vectors."""
-    for t in range(count):
-        for k in range(n):
-            wires[k * LANES + t] = rows[t * step + members[k]]
+def middle_values(wires: Any, members: Any, n: int, network: Any, n_comparators: int) -> Any:
+    """A group's two middle values at each sample. `wires` holds a vector for every channel."""
     has_nan = v.iota(LANES) < 0
-    for at in range(0, n * LANES, LANES):
-        has_nan |= v.load(wires, at, LANES) != v.load(wires, at, LANES)
-    for k in range(len(network)):
-        low, high = network[k, 0], network[k, 1]
+    for k in range(n):
+        values = v.load(wires, members[k] * LANES, LANES)
+        has_nan |= values != values
+    for k in range(n_comparators):
+        low, high = network[2 * k], network[2 * k + 1]
         a, b = v.load(wires, low, LANES), v.load(wires, high, LANES)
         v.store(wires, low, v.select(a < b, a, b))
         v.store(wires, high, v.select(a > b, a, b))
     nan = v.convert(v.splat(np.nan, LANES), wires)
-    lower = v.select(has_nan, nan, v.load(wires, (n - 1) // 2 * LANES, LANES))
-    return lower, v.load(wires, n // 2 * LANES, LANES)
+    lower = v.select(has_nan, nan, v.load(wires, members[(n - 1) // 2] * LANES, LANES))
+    return lower, v.load(wires, members[n // 2] * LANES, LANES)

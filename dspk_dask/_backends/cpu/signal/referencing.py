@@ -8,6 +8,7 @@ from dspk_dask._backends.cpu import vectors as v
 from dspk_dask._backends.cpu.jit import aligned_empty, inlined, kernel
 from dspk_dask._backends.cpu.signal import counting, networks
 from dspk_dask._backends.cpu.signal.rows import LANES, as_table, load_rows, readable, writable
+from dspk_dask._backends.cpu.transposing import transpose
 from dspk_dask._backends.signal import Affine, Groups, Statistic
 
 _MEAN, _MEDIAN, _LOWER_MEDIAN = range(3)
@@ -18,10 +19,10 @@ def subtract_reference(
     block: np.ndarray, affine: Affine, groups: Groups, statistic: Statistic, out: np.ndarray
 ) -> None:
     sizes = np.diff(groups.starts)
-    scratch = aligned_empty(max(len(block), networks.LARGEST_GROUP * LANES), out.dtype)
+    scratch = aligned_empty(len(block) * (LANES + 1), out.dtype)
     scratch.fill(0)
     levels = np.empty((len(sizes), LANES), out.dtype)
-    tables = *(table.copy() for table in groups), *networks.networks_for(sizes)
+    tables = *(table.copy() for table in groups), *networks.networks_for(groups)
     arguments = as_table(affine), tables, _CODES[statistic], scratch, levels
     _subtract(readable(block), block.shape[1], *arguments, *writable(out))
 
@@ -39,18 +40,17 @@ def _subtract(
     step: int,
 ) -> None:
     of_channel, found = tables[0], v.pointer(levels)
+    whole = len(of_channel) // LANES * LANES if len(levels) == 1 else 0
     for start in range(np.intp(0), n_samples, LANES):
         count, rows = min(LANES, n_samples - start), v.advance(v.pointer(out), start * step)
         load_rows(x, start, count, affine, rows, step)
         _find_levels(rows, count, step, tables, statistic, v.pointer(scratch), found)
         for t in range(count):
-            row, level = v.advance(rows, t * step), found[t]
-            if len(levels) == 1:
-                for c in range(len(of_channel)):
-                    row[c] -= level
-            else:
-                for c in range(len(of_channel)):
-                    row[c] -= found[of_channel[c] * LANES + t]
+            row = v.advance(rows, t * step)
+            for c in range(0, whole, LANES):
+                v.store(row, c, v.load(row, c, LANES) - found[t])
+            for c in range(whole, len(of_channel)):
+                row[c] -= found[of_channel[c] * LANES + t]
 
 
 @kernel
@@ -59,12 +59,18 @@ def _find_levels(
 ) -> None:
     """Fill `levels[group][sample]` for up to `LANES` rows."""
     of_channel, starts, members, comparators, networks_start = tables
+    wires, scratch = scratch, v.advance(scratch, len(of_channel) * LANES)
+    are_wired = False
     for group in range(len(starts) - 1):
         n, chosen = starts[group + 1] - starts[group], v.advance(v.pointer(members), starts[group])
         takes_lower = statistic == _LOWER_MEDIAN or n % 2 == 1
         if statistic != _MEAN and n <= networks.LARGEST_GROUP:
-            network = comparators[networks_start[group] : networks_start[group + 1]]
-            lows, highs = networks.middle_values(rows, step, count, chosen, n, network, scratch)
+            if not are_wired:
+                transpose(rows, step, count, len(of_channel), wires, np.int64(LANES))
+                are_wired = True
+            first, stop = networks_start[group], networks_start[group + 1]
+            network = v.advance(v.pointer(comparators), 2 * first)
+            lows, highs = networks.middle_values(wires, chosen, n, network, stop - first)
             v.store(levels, group * LANES, lows if takes_lower else lows * 0.5 + highs * 0.5)
             continue
         for t in range(count):

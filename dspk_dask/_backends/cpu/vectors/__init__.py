@@ -1,4 +1,4 @@
-"""SIMD values for Numba kernels, in target-independent LLVM IR. All of our IR is here.
+"""SIMD values for Numba kernels, in target-independent LLVM IR.
 
 A vector has any element type and lane count; LLVM maps it to the registers that the CPU has.
 Vectors take `+ - * / & | ^ << >>` with a like vector or a scalar on the right, and integers wrap.
@@ -23,7 +23,7 @@ from dspk_dask._backends.cpu.vectors.arithmetic import (
     select,
     sqrt,
 )
-from dspk_dask._backends.cpu.vectors.core import MULTIPLIES_PAIRS, NATIVE_BYTES
+from dspk_dask._backends.cpu.vectors.core import LANES, MULTIPLIES_PAIRS, NATIVE_BYTES
 from dspk_dask._backends.cpu.vectors.lanes import (
     bits,
     concatenate,
@@ -48,8 +48,10 @@ from dspk_dask._backends.cpu.vectors.memory import (
     store,
     store_where,
 )
+from dspk_dask._backends.cpu.vectors.partial import read, write
 
 __all__ = [
+    "LANES",
     "MULTIPLIES_PAIRS",
     "NATIVE_BYTES",
     "absolute",
@@ -71,6 +73,7 @@ __all__ = [
     "part",
     "pointer",
     "prefetch",
+    "read",
     "reinterpret",
     "repeat",
     "rint",
@@ -83,4 +86,5 @@ __all__ = [
     "store",
     "store_where",
     "total",
+    "write",
 ]

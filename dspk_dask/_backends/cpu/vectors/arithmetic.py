@@ -9,6 +9,7 @@ from dspk_dask._backends.cpu.vectors.core import (
     Vector,
     as_vector,
     emit_call,
+    emit_cast,
     emit_shuffle,
     intrinsic,
 )
@@ -18,14 +19,9 @@ from dspk_dask._backends.cpu.vectors.core import (
 def convert(_: Any, vector: Any, element: Any) -> Any:
     """Each lane as another type, given as `np.int32`, `array.dtype` or a pointer to it."""
     result = Vector(element.dtype, vector.lanes)
-    widen = result.element.bitwidth > getattr(vector.element, "bitwidth", 1)
-    if result.kind == 0:
-        instruction = ("fpext" if widen else "fptrunc", "sitofp", "uitofp")[vector.kind]
-    else:
-        instruction = ("fptosi", *(("sext", "zext") if widen else ("trunc", "trunc")))[vector.kind]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return getattr(builder, instruction)(args[0], context.get_value_type(result))
+        return emit_cast(context, builder, args[0], vector, result)
 
     return result(vector, element), emit
 

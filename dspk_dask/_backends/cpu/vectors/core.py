@@ -25,6 +25,9 @@ NATIVE_BYTES = _native_bytes()
 MULTIPLIES_PAIRS = platform.machine().lower() in ("x86_64", "amd64")
 """Whether `multiply_pairs` is one instruction. It is exact everywhere."""
 
+LANES = NATIVE_BYTES // 4
+"""One register of float32, or two of float64."""
+
 INDEX = ir.IntType(32)
 
 # Numba's own annotations count the typing context among a call's arguments.
@@ -72,3 +75,18 @@ def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
         f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}",
     )
     return builder.call(function, arguments)
+
+
+def emit_masked(builder: Any, action: str, vector: Any, result: Any, *arguments: Any) -> Any:
+    name = f"llvm.masked.{action}.v{vector.count}{vector.element.intrinsic_name}.p0"
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def emit_cast(context: Any, builder: Any, value: Any, given: Vector, wanted: Vector) -> Any:
+    widen = wanted.element.bitwidth > getattr(given.element, "bitwidth", 1)
+    if wanted.kind == 0:
+        instruction = ("fpext" if widen else "fptrunc", "sitofp", "uitofp")[given.kind]
+    else:
+        instruction = ("fptosi", *(("sext", "zext") if widen else ("trunc", "trunc")))[given.kind]
+    return getattr(builder, instruction)(value, context.get_value_type(wanted))

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dspk_dask._backends.cpu.vectors.core import INDEX, Vector, intrinsic
+from dspk_dask._backends.cpu.vectors.core import INDEX, Vector, emit_masked, intrinsic
 
 
 @intrinsic
@@ -46,12 +46,6 @@ def store(_: Any, address: Any, offset: Any, vector: Any) -> Any:
     return None
 
 
-def _call_masked(builder: Any, action: str, vector: Any, result: Any, arguments: list[Any]) -> Any:
-    name = f"llvm.masked.{action}.v{vector.count}{vector.element.intrinsic_name}.p0"
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
 @intrinsic
 def load_where(_: Any, address: Any, offset: Any, mask: Any) -> Any:
     """Lanes outside the mask are 0, and their memory is not touched."""
@@ -59,9 +53,7 @@ def load_where(_: Any, address: Any, offset: Any, mask: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         wanted, source = context.get_value_type(vector), builder.gep(args[0], [args[1]])
-        return _call_masked(
-            builder, "load", wanted, wanted, [source, INDEX(1), args[2], wanted(None)]
-        )
+        return emit_masked(builder, "load", wanted, wanted, source, INDEX(1), args[2], wanted(None))
 
     return vector(address, types.intp, mask), emit
 
@@ -70,7 +62,7 @@ def load_where(_: Any, address: Any, offset: Any, mask: Any) -> Any:
 def store_where(_: Any, address: Any, offset: Any, vector: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         arguments = [args[2], builder.gep(args[0], [args[1]]), INDEX(1), args[3]]
-        _call_masked(builder, "store", args[2].type, ir.VoidType(), arguments)
+        emit_masked(builder, "store", args[2].type, ir.VoidType(), *arguments)
 
     if address.dtype == vector.element:
         return types.void(address, types.intp, vector, mask), emit

@@ -6,31 +6,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from dspk_dask._backends.cpu import vectors as v
-from dspk_dask._backends.cpu.vectors.core import INDEX, Vector, as_vector, intrinsic
-
-LANES = v.NATIVE_BYTES // 4
-"""One register of float32, and two of its float64 sums."""
-
-
-def _emit_cast(context: Any, builder: Any, value: Any, given: Vector, wanted: Vector) -> Any:
-    widen = wanted.element.bitwidth > given.element.bitwidth
-    if wanted.kind == 0:
-        instruction = ("fpext" if widen else "fptrunc", "sitofp", "uitofp")[given.kind]
-    else:
-        instruction = ("sext" if given.kind == 1 else "zext") if widen else "trunc"
-    return getattr(builder, instruction)(value, context.get_value_type(wanted))
+from dspk_dask._backends.cpu.vectors.core import (
+    INDEX,
+    Vector,
+    as_vector,
+    emit_cast,
+    emit_masked,
+    intrinsic,
+)
 
 
 def _emit_first_lanes(context: Any, builder: Any, count: Any, lanes: int) -> Any:
     limit = as_vector(context, builder, count, types.intp, Vector(types.int32, lanes))
     return builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
-
-
-def _emit_masked(builder: Any, action: str, vector: Any, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.{action}.v{vector.count}{vector.element.intrinsic_name}.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 @intrinsic
@@ -46,13 +34,11 @@ def read(_: Any, address: Any, offset: Any, count: Any, filler: Any) -> Any:
         with builder.if_else(is_whole) as (whole, partial):
             with whole:
                 value = builder.load(source, typ=kind, align=1)
-                builder.store(_emit_cast(context, builder, value, stored, filler), result)
+                builder.store(emit_cast(context, builder, value, stored, filler), result)
             with partial:
                 mask = _emit_first_lanes(context, builder, args[2], filler.lanes)
-                value = _emit_masked(
-                    builder, "load", kind, kind, source, INDEX(1), mask, kind(None)
-                )
-                value = _emit_cast(context, builder, value, stored, filler)
+                value = emit_masked(builder, "load", kind, kind, source, INDEX(1), mask, kind(None))
+                value = emit_cast(context, builder, value, stored, filler)
                 builder.store(builder.select(mask, value, args[3]), result)
         return builder.load(result)
 
@@ -65,7 +51,7 @@ def write(_: Any, address: Any, offset: Any, count: Any, vector: Any) -> Any:
     stored = Vector(address.dtype, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        value = _emit_cast(context, builder, args[3], vector, stored)
+        value = emit_cast(context, builder, args[3], vector, stored)
         target = builder.bitcast(builder.gep(args[0], [args[1]]), value.type.as_pointer())
         is_whole = builder.icmp_signed(">=", args[2], args[2].type(vector.lanes))
         with builder.if_else(is_whole) as (whole, partial):
@@ -74,6 +60,6 @@ def write(_: Any, address: Any, offset: Any, count: Any, vector: Any) -> Any:
             with partial:
                 mask = _emit_first_lanes(context, builder, args[2], vector.lanes)
                 arguments = value, target, INDEX(1), mask
-                _emit_masked(builder, "store", value.type, ir.VoidType(), *arguments)
+                emit_masked(builder, "store", value.type, ir.VoidType(), *arguments)
 
     return types.void(address, types.intp, types.intp, vector), emit
