@@ -105,6 +105,7 @@ def test_doctor_catches_a_wrong_kernel(cp, monkeypatch):
     from dspk_dask._backends.cuda import launch
     from dspk_dask._backends.cuda.signal import passes
 
+    monkeypatch.setattr(workers, "_count_gpus", lambda: 1)  # Workers would not see the patch.
     source = launch.source_of
 
     def wrong_kernel(name, *arguments):

@@ -1,4 +1,4 @@
-"""Signal conditioning on the device. Nothing here waits for it."""
+"""Signal conditioning on the device. Only `medians` waits for it, in CuPy's sort."""
 
 from dspk_dask._backends.cuda.signal.passes import (
     convolve,
