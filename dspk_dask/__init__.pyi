@@ -108,3 +108,5 @@ __all__ = [
     "whiten",
     "whitening_matrix",
 ]
+
+__version__: str

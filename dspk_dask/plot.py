@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 
-from dspk_dask._labels import unwrap_signal
+from dspk_dask._labels.rates import is_in_seconds
+from dspk_dask._limits import MAX_CHANNELS
 from dspk_dask._operands import small_operand
 from dspk_dask._types import Signal
 from dspk_dask.signal.arguments import checked_signal
@@ -20,14 +22,20 @@ _MOST_TICKS = 16
 
 def covariance(cov: Signal, *, ax: Axes | None = None) -> Axes:
     """Any channel × channel matrix, in colours that are white at zero."""
-    if len(shape := np.shape(cov)) != 2 or np.prod(shape, dtype=float) > 16 * _MOST_VALUES:
+    shape, dims = np.shape(cov), getattr(cov, "dims", ("channel", "channel"))
+    if len(shape) != 2 or max(shape) > MAX_CHANNELS or "time" in dims:
         raise ValueError(f"cov has shape {shape}; pass one matrix, as covariance gives")
     ax, values = _axes(ax), small_operand(cov).astype(np.float64)
     limit = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
     image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
     units = getattr(cov, "attrs", {}).get("units")
     ax.figure.colorbar(image, ax=ax, label=_spelled(units), fraction=0.046, pad=0.04)
-    ax.set(xlabel="channel", ylabel=getattr(cov, "dims", ["channel"])[0])
+    for place, axis in enumerate((ax.yaxis, ax.xaxis)):
+        names = _names_along(cov, dims[place], shape[place])
+        _name_ticks(axis, names, _MOST_TICKS // 2)
+        axis.set_label_text(str(dims[place]).removesuffix("_2"))
+    if names.dtype.kind not in "iu":
+        ax.tick_params(axis="x", labelrotation=90)
     return ax
 
 
@@ -46,8 +54,7 @@ def traces(x: Signal, *, ax: Axes | None = None, spacing: float | None = None) -
     is_timed = time is not None and time.dtype.kind == "f"
     along = time.to_numpy() if time is not None and is_timed else np.arange(data.shape[1])
     ax.plot(along, values.T / spacing + np.arange(n_channels), color="0.15", linewidth=0.5)
-    ticks = np.arange(0, n_channels, -(-n_channels // _MOST_TICKS))
-    ax.set_yticks(ticks, [str(name) for name in labels.channel_names(n_channels)[ticks]])
+    _name_ticks(ax.yaxis, labels.channel_names(n_channels))
     unit = _spelled(labels.units)
     ax.set(
         xlabel="time (s)" if is_timed else "sample",
@@ -59,46 +66,73 @@ def traces(x: Signal, *, ax: Axes | None = None, spacing: float | None = None) -
 
 def peaks(peaks: xr.Dataset, *, labels: Any = None, ax: Axes | None = None) -> Axes:
     """Each peak at its time and channel, coloured by its label or else by its size."""
-    ax, rate = _axes(ax), peaks.attrs.get("sample_rate")
-    place = (
-        small_operand(peaks["sample_index"]) / (rate or 1),
-        small_operand(peaks["channel_index"]),
-    )
+    rate, times = peaks.attrs.get("sample_rate"), peaks.coords.get("time")
+    is_timed = times is not None and is_in_seconds(times)
+    along = small_operand(times) if is_timed else small_operand(peaks["sample_index"]) / (rate or 1)
+    place = along, small_operand(peaks["channel_index"])
+    if labels is not None and np.shape(labels) != along.shape:
+        raise ValueError(
+            f"labels has shape {np.shape(labels)}; it needs one for each of {len(along)} peaks"
+        )
+    ax = _axes(ax)
     if labels is None:
         dots = ax.scatter(*place, s=4, c=np.abs(small_operand(peaks["amplitude"])), linewidths=0)
         ax.figure.colorbar(dots, ax=ax, label="|amplitude|")
     else:
         ax.scatter(*place, s=4, c=colours_of(small_operand(labels)), linewidths=0)
-    ax.set(xlabel="time (s)" if rate else "sample", ylabel="channel")
+    ax.locator_params(axis="y", integer=True)
+    ax.set(xlabel="time (s)" if rate or is_timed else "sample", ylabel="channel index")
     return ax
 
 
 def templates(templates: Signal, *, ax: Axes | None = None) -> Axes:
     """`(label, site, lag)` waveforms side by side, to one scale, with the sites stacked."""
-    if np.ndim(templates) not in (2, 3):
-        raise ValueError(f"templates has shape {np.shape(templates)}, not (label, site, lag)")
-    is_flat = np.ndim(templates) == 2
-    values = small_operand(templates if is_flat else unwrap_signal(templates, "lag")[0])
-    values = np.nan_to_num(values[:, None] if is_flat else values)
-    n_labels, n_sites, n_lags = values.shape
+    values, names = _waveforms(templates)
+    n_sites, n_lags = values.shape[1:]
     ax, height = _axes(ax), max(n_sites / 10, 0.9) / (np.abs(values).max(initial=0) or 1)
     across = np.linspace(-0.45, 0.45, n_lags)
-    for label, colour in enumerate(colours_of(np.arange(n_labels))):
+    for place, colour in enumerate(colours_of(names)):
         lines = [
-            np.c_[label + across, site + height * values[label, site]] for site in range(n_sites)
+            np.c_[place + across, site + height * values[place, site]] for site in range(n_sites)
         ]
         ax.add_collection(LineCollection(lines, colors=[colour], linewidths=0.9))
     ax.autoscale()
-    ax.set_xticks(range(0, n_labels, -(-n_labels // _MOST_TICKS) or 1))
+    _name_ticks(ax.xaxis, names)
     ax.locator_params(axis="y", integer=True)
     ax.set(xlabel="label", ylabel="site")
     return ax
+
+
+def _waveforms(templates: Signal) -> tuple[np.ndarray, np.ndarray]:
+    """`(label, site, lag)` values and the labels. Without names, two axes are `(label, lag)`."""
+    if np.ndim(templates) not in (2, 3):
+        raise ValueError(f"templates has shape {np.shape(templates)}, not (label, site, lag)")
+    dims = getattr(templates, "dims", ())
+    if dims:
+        templates = templates.transpose(..., *(dim for dim in ("site", "lag") if dim in dims))
+        if templates.dims[0] == "site":
+            templates = templates.expand_dims("label")
+        dims = templates.dims
+    values = np.nan_to_num(small_operand(templates))
+    names = _names_along(templates, dims[0] if dims else None, len(values))
+    return values if values.ndim == 3 else values[:, None], names
+
+
+def _names_along(x: Signal, dim: Any, length: int) -> np.ndarray:
+    return x[dim].to_numpy() if dim in getattr(x, "coords", ()) else np.arange(length)
+
+
+def _name_ticks(axis: Axis, names: np.ndarray, most: int = _MOST_TICKS) -> None:
+    ticks = np.arange(0, len(names), -(-len(names) // most) or 1)
+    axis.set_ticks(ticks, [str(name) for name in names[ticks]])
 
 
 def colours_of(labels: np.ndarray) -> np.ndarray:
     """The same colour for a label in every picture: strong ones first, and grey below zero."""
     from matplotlib import colormaps
 
+    if labels.dtype.kind not in "biuf":
+        labels = np.unique(labels, return_inverse=True)[1]
     paired = colormaps["tab20"](np.arange(20))
     return np.where(
         labels[:, None] < 0, 0.8, np.r_[paired[::2], paired[1::2]][labels.astype(int) % 20]

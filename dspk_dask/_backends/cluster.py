@@ -1,6 +1,6 @@
 """The contract of the primitives that fit and apply models of points."""
 
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from dspk_dask._backends import family_of
 from dspk_dask._types import Array, Block
 
 
-class Clustering(Protocol):
+class ClusterPrimitives(Protocol):
     """Points are `(observation, feature)` blocks of any real type and strides, and not empty.
 
     The model's arrays are on the host, C-ordered, and in the type of the arithmetic: float32 or
@@ -30,5 +30,5 @@ class Clustering(Protocol):
         """`(points − origin) @ matrix + offset`."""
 
 
-def clustering_for(array: Array) -> Clustering:
-    return cast(Clustering, family_of(array, "cluster"))
+def cluster_primitives(array: Array) -> ClusterPrimitives:
+    return family_of(array, "cluster")

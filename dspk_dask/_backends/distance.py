@@ -1,6 +1,6 @@
 """The contract of the distance primitives."""
 
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Metric(NamedTuple):
     """float32 or float64: the type of the arithmetic, and of the result."""
 
 
-class Distances(Protocol):
+class DistancePrimitives(Protocol):
     """Points are `(observation, feature)` blocks of any real type and strides, and not empty.
 
     A distance depends on its two points alone, so it has the same bits in any block, in either
@@ -37,8 +37,8 @@ class Distances(Protocol):
         """Distances and int64 indices for `k <= len(y)`, by distance (NaN last), then index."""
 
 
-def distances_for(array: Array) -> Distances:
-    return cast(Distances, family_of(array, "distance"))
+def distance_primitives(array: Array) -> DistancePrimitives:
+    return family_of(array, "distance")
 
 
 def distance_dtype(*dtypes: np.dtype) -> np.dtype:

@@ -1,7 +1,7 @@
 """The contract for products of stacks of matrices."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Product(NamedTuple):
 Routine: TypeAlias = Callable[[Product], Block]
 
 
-class Linalg(Protocol):
+class LinalgPrimitives(Protocol):
     def routines_for(self, product: Product) -> Sequence[Routine]:
         """The ways to multiply that are worth timing. The first is a fixed rule's choice."""
 
@@ -46,8 +46,8 @@ class Linalg(Protocol):
         """How long one call keeps the device busy."""
 
 
-def linalg_of(block: Block) -> Linalg:
-    return cast(Linalg, family_of(block, "linalg"))
+def linalg_primitives(block: Block) -> LinalgPrimitives:
+    return family_of(block, "linalg")
 
 
 def product_shape(a: Block, b: Block) -> tuple[int, ...]:

@@ -37,6 +37,17 @@ class Operator:
             raise TypeError(f"identity must be a real number, not {self.identity!r}")
         if self.cuda is not None and not (isinstance(self.cuda, str) and self.cuda.strip()):
             raise TypeError(f"cuda must be an expression such as 'a + b', not {self.cuda!r}")
+        try:
+            with np.errstate(all="ignore"):
+                twice = self.function(self.identity, self.identity)
+                is_wrong = bool(twice < self.identity or twice > self.identity)
+        except Exception:  # The function may need an array's types, and its own errors show in use.
+            is_wrong = False
+        if is_wrong:
+            raise ValueError(
+                f"identity={self.identity!r} is no identity, since combining it with itself gives "
+                f"{twice!r}. To start from a value, pass initial= to the scan or reduction"
+            )
 
 
 class Builtin(NamedTuple):

@@ -1,6 +1,6 @@
 """The contract for softmax."""
 
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
@@ -43,4 +43,4 @@ def shifts_and_factors(peaks: Block, totals: Block) -> tuple[Block, Block]:
 
 
 def probability_primitives(array: Array) -> ProbabilityPrimitives:
-    return cast(ProbabilityPrimitives, family_of(array, "probabilities"))
+    return family_of(array, "probabilities")

@@ -1,6 +1,6 @@
 """The contract for scans, reductions and sorts of segments."""
 
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
@@ -62,4 +62,4 @@ class SegmentPrimitives(Protocol):
 
 
 def segment_primitives(array: Array) -> SegmentPrimitives:
-    return cast(SegmentPrimitives, family_of(array, "segments"))
+    return family_of(array, "segments")

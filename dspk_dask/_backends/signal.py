@@ -58,7 +58,7 @@ class Panels(NamedTuple):
         return cls(starts.astype(np.int32), columns.astype(np.int32), weights)
 
 
-class SignalBackend(Protocol):
+class SignalPrimitives(Protocol):
     """`block` is a non-empty `(channel, time)` block of any real type and strides.
 
     `out` is float32 or float64, with its channels adjacent in memory. Except in `convolve`, it may
@@ -101,7 +101,7 @@ class SignalBackend(Protocol):
         """The matrix, in `out`'s type, times the affine values. A zero weight ignores a NaN."""
 
 
-def primitives_for(block: Block) -> SignalBackend:
+def signal_primitives(block: Block) -> SignalPrimitives:
     return family_of(block, "signal")
 
 

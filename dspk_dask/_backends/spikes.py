@@ -24,7 +24,7 @@ class PeakRule(NamedTuple):
     reach: int
 
 
-class SpikesBackend(Protocol):
+class SpikePrimitives(Protocol):
     """`block` is a non-empty `(channel, time)` block of any real type and strides."""
 
     def find_peaks(
@@ -39,5 +39,5 @@ class SpikesBackend(Protocol):
         """
 
 
-def primitives_for(block: Block) -> SpikesBackend:
+def spike_primitives(block: Block) -> SpikePrimitives:
     return family_of(block, "spikes")

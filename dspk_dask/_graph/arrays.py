@@ -22,7 +22,9 @@ def as_array(value: Any, name: str) -> Array:
     """A real-valued NumPy, CuPy or Dask array, or an error that names the argument."""
     block = getattr(value, "_meta", value)
     if isinstance(block, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array; pass {name}.filled(...) or use where=")
+        raise TypeError(
+            f"{name} is a masked array; pass {name}.filled(...), or leave the masked values out"
+        )
     if not is_cupy(block) and not (is_lazy(value) and isinstance(block, np.ndarray)):
         if is_lazy(value) or (hasattr(value, "chunks") and hasattr(value, "shape")):
             raise TypeError(

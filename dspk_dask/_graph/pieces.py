@@ -19,8 +19,9 @@ def pieces_of(x: Array, at_least_bytes: int = 0, *, whole: int | None = None) ->
 
 
 def time_spans(x: Array) -> list[tuple[int, int]]:
-    """The non-empty stretches of a `(channel, time)` array that each make one task's work."""
-    return [(start, stop) for start, stop in spans_of(pieces_of(x, whole=0)[-1]) if stop > start]
+    """The non-empty stretches of a `(..., channel, time)` array that each make a task's work."""
+    spans = spans_of(pieces_of(x, whole=x.ndim - 2)[-1])
+    return [(start, stop) for start, stop in spans if stop > start]
 
 
 def row_pieces(x: Block, partners: int) -> list[slice]:

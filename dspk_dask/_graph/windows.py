@@ -1,6 +1,7 @@
 """Tasks that see any window of time, wherever the chunks are cut."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.arrays import as_lazy
+from dspk_dask._graph.arrays import is_lazy, viewed_in_pieces
 from dspk_dask._graph.chunks import Chunks, Index, edges_of, indices_of, with_whole_axis
 from dspk_dask._graph.computing import now
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._graph.source import source_of
 from dspk_dask._graph.tasks import Tasks, add_task, array_of
 from dspk_dask._types import Array, Block
@@ -47,24 +49,41 @@ def map_windows(
 
 
 def collect_windows(
-    function: Callable[[Block, Any], Any], x: Array, windows: Sequence[Window], *, name: str
-) -> list[Any]:
-    """The same now, for results of any type and size. `x` may be in memory."""
-    if not windows:
-        return []
-    boxes = map_windows(
-        partial(_boxed, function),
-        as_lazy(x),
-        windows,
-        name=name,
-        meta=np.empty(0, object),
-        chunks=((1,) * len(windows),),
-    )
-    return list(now(boxes, x, label=name.capitalize()))
+    function: Callable[[Block, Index, Any], Any], x: Array, windows: Sequence[Window], *, name: str
+) -> dict[Index, list[Any]]:
+    """`function(samples, item, argument)` now, for each window of each signal of a batch.
+
+    `x` may be in memory, and the results may have any type and size.
+    """
+    lazy = with_whole_axis(x, -2) if is_lazy(x) else viewed_in_pieces(x, _in_batches(x))
+    found: dict[Index, list[Any]] = {item: [] for item in np.ndindex(x.shape[:-2])}
+    if not windows or not found:
+        return found
+    graph = WindowGraph(lazy, f"dspk-{name}-{tokenize(function, lazy, windows)}")
+    edges, numbers = [edges_of(sizes) for sizes in lazy.chunks[:-2]], itertools.count()
+    for batch in indices_of(lazy.chunks[:-2]):
+        corner = tuple(along[k] for along, k in zip(edges, batch, strict=True))
+        for window in windows:
+            graph.add((next(numbers),), partial(_of_items, function, corner), (*batch, 0), window)
+    boxes = graph.array(((1,) * next(numbers),), np.empty(0, object))
+    for box in now(boxes, x, label=name.capitalize()):
+        for item, result in box:
+            found[item].append(result)
+    return found
 
 
-def _boxed(function: Callable[[Block, Any], Any], samples: Block, argument: Any) -> np.ndarray:
-    return np.fromiter([function(samples, argument)], object, 1)
+def _in_batches(x: Block) -> Chunks:
+    return (*pieces_of(x, whole=x.ndim - 2)[:-2], x.shape[-2:-1], x.shape[-1:])
+
+
+def _of_items(
+    function: Callable[[Block, Index, Any], Any], corner: Index, samples: Block, argument: Any
+) -> np.ndarray:
+    results = []
+    for own in np.ndindex(samples.shape[:-2]):
+        item = tuple(at + k for at, k in zip(corner, own, strict=True))
+        results.append((item, function(samples[own], item, argument)))
+    return np.fromiter([results], object, 1)
 
 
 class WindowGraph:

@@ -11,8 +11,9 @@ import numpy as np
 import xarray as xr
 
 from dspk_dask._labels.datasets import over_datasets
+from dspk_dask._labels.pairs import indexes_differ
+from dspk_dask._labels.rates import rate_if_known
 from dspk_dask._labels.signals import Labels, unlabelled
-from dspk_dask._labels.time_index import sample_rate_of
 from dspk_dask._types import Array, Signal
 
 P = ParamSpec("P")
@@ -59,19 +60,12 @@ def unwrap_along(x: Signal, axis: Any, dim: Hashable, name: str) -> tuple[Array,
             name=x.name,
         )
         if "sample_rate" in x.attrs:
-            labels = labels.with_attrs(sample_rate=_rate_if_even(x))
+            labels = labels.with_attrs(sample_rate=rate_if_known(x))
     elif dim is not None:
         raise ValueError(f"dim={dim!r} needs labelled input, but {name} has no names: pass axis=")
     axis = _position(axis, len(data.shape))
     along = Along(axis, tuple(data.shape), name, labels)
     return (_moved(data, axis, -1) if hasattr(data, "transpose") else data), along
-
-
-def _rate_if_even(x: xr.DataArray) -> float | None:
-    try:
-        return sample_rate_of(x)
-    except ValueError:
-        return None
 
 
 @dataclass(frozen=True)
@@ -137,8 +131,7 @@ class Along:
 
     def _require_same_indexes(self, value: xr.DataArray, name: str) -> None:
         for dim in value.dims:
-            ours, theirs = self.labels.indexes.get(dim), value.xindexes.get(dim)
-            if ours and theirs and type(ours) is type(theirs) and not ours.equals(theirs):
+            if indexes_differ(self.labels.indexes.get(dim), value.xindexes.get(dim)):
                 raise ValueError(
                     f"{name} and {self.name} have different {dim!r} coordinates: align them first"
                 )
@@ -155,7 +148,9 @@ class Along:
         if meaning != "value":
             labels = labels.without("offset")
         if meaning in ("number", "fraction"):
-            labels = labels.without("gain").with_attrs(units="1" if meaning == "fraction" else None)
+            labels = labels.without("gain").with_attrs(
+                units="1" if meaning == "fraction" else None, scale=None
+            )
         return replace(self, labels=labels)
 
     def reordered(self) -> Self:

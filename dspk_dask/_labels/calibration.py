@@ -8,6 +8,11 @@ from dspk_dask._labels.signals import Labels
 
 def to_microvolts(labels: Labels, n_channels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's `gain` and `offset`, for microvolts = value × gain + offset."""
+    if "gain_2" in labels.variables or str(labels.units).endswith("^2"):
+        raise ValueError(
+            "this is a matrix of products, not a signal: use covariance(x, calibrated=True), or "
+            "multiply by gain and gain_2"
+        )
     gain = labels.of_channels("gain", n_channels)
     if gain is None and labels.units != "uV":
         raise ValueError(

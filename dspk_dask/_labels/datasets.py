@@ -34,7 +34,11 @@ def over_datasets(
                     variable = variable.assign_attrs(sample_rate=dataset.attrs["sample_rate"])
                 own_args = [_part(value, name) for value in args[1:]]
                 own_options = {key: _part(value, name) for key, value in options.items()}
-                results[name] = call(variable, *own_args, **own_options)
+                try:
+                    results[name] = call(variable, *own_args, **own_options)
+                except Exception as error:
+                    error.add_note(f"This is about the Dataset's variable {name!r}.")
+                    raise
         if not results:
             raise ValueError(
                 f"no variable of the Dataset has a {dim!r} dimension (it has "

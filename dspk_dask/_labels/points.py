@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from dspk_dask._labels.time_index import sample_rate_of
+from dspk_dask._labels.pairs import first_difference, twins
+from dspk_dask._labels.rates import rate_if_known
 from dspk_dask._types import Array, Signal
 
 
@@ -50,27 +50,14 @@ class Axis:
         variables = {key: value for key, value in self.variables.items() if value.dims}
         if {self.dim, *variables}.isdisjoint({first.dim, *first.variables}):
             return Axis(self.dim, variables, self.indexes)
-        dims, names = {self.dim: f"{self.dim}_2"}, {key: f"{key}_2" for key in variables}
-        second = Axis(dims[self.dim])
-        renamed: dict[int, xr.Index] = {}  # The levels of a MultiIndex share one index.
-        for key, twin in names.items():
-            value = variables[key]
-            if (index := self.indexes.get(key)) is None:
-                second.variables[twin] = xr.Variable(dims[self.dim], value.data, value.attrs)
-            else:
-                second.indexes[twin] = renamed.setdefault(id(index), index.rename(names, dims))
-                second.variables[twin] = second.indexes[twin].create_variables()[twin]
-        return second.apart_from(first)
+        return Axis(f"{self.dim}_2", *twins(self.dim, variables, self.indexes)).apart_from(first)
 
     def require_same(self, other: "Axis", subject: str) -> None:
         """Refuse to combine by position what the labels show to be different."""
         if self.dim not in self.indexes or other.dim not in other.indexes:
             return
         ours, theirs = (axis.variables[axis.dim].to_numpy() for axis in (self, other))
-        if len(ours) != len(theirs):
-            return
-        if (differ := (ours.astype(object) != theirs) & ~(pd.isna(ours) & pd.isna(theirs))).any():
-            at = int(np.argmax(differ))
+        if len(ours) == len(theirs) and (at := first_difference(ours, theirs)) is not None:
             raise ValueError(
                 f"{subject} differ in their features at position {at}: {ours[at]} and "
                 f"{theirs[at]}. Select the same features in the same order, or drop the labels"
@@ -81,10 +68,7 @@ def _rate_along(x: xr.DataArray, dim: Hashable) -> float | None:
     """The rate belongs to the time axis if there is one, and unevenly spaced times have none."""
     if "time" not in x.dims:
         return x.attrs.get("sample_rate")
-    try:
-        return sample_rate_of(x) if dim == "time" else None
-    except ValueError:
-        return None
+    return rate_if_known(x) if dim == "time" else None
 
 
 def unwrap_points(x: Any, name: str, along: Hashable = None) -> tuple[Array, Axis, Axis]:

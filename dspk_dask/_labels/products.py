@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from dspk_dask._labels.time_index import sample_rate_of
+from dspk_dask._labels.pairs import indexes_differ
+from dspk_dask._labels.rates import rate_if_known
 from dspk_dask._types import Array, Signal
 
 _NO_LONGER_TRUE = ("gain", "offset", "sample_shift")
@@ -77,11 +78,7 @@ def _require_same_inner(a: xr.DataArray, ours: Hashable, b: xr.DataArray, theirs
             )
     elif ours in a.xindexes and theirs in b.xindexes:
         labels = b[theirs] if ours == theirs else b[theirs].rename({theirs: ours})
-        first: Any = a.xindexes[ours]
-        second: Any = labels.xindexes[ours]
-        if type(first) is not type(second):  # A time index beside plain times, say.
-            first, second = first.to_pandas_index(), second.to_pandas_index()
-        if not first.equals(second):
+        if indexes_differ(a.xindexes[ours], labels.xindexes[ours]):
             raise ValueError(
                 f"a's {ours!r} and b's {theirs!r} have different labels: select the same ones, "
                 "in the same order"
@@ -134,7 +131,4 @@ def _fitting(coords: xr.Dataset, sizes: dict[Hashable, int]) -> xr.Dataset:
 def _lasting_rate(x: Any, inner: Hashable) -> float | None:
     if not isinstance(x, xr.DataArray) or "time" not in x.dims or inner == "time":
         return None
-    try:
-        return sample_rate_of(x)
-    except ValueError:  # The samples are not evenly spaced.
-        return None
+    return rate_if_known(x)

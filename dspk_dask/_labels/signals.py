@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from dspk_dask._labels.time_index import TimeIndex, sample_rate_of
+from dspk_dask._labels.pairs import first_difference, indexes_differ, twins
+from dspk_dask._labels.rates import sample_rate_of
+from dspk_dask._labels.time_index import TimeIndex
 from dspk_dask._types import Array, Signal
 
 _CHANNEL_DIMS = ("channel", "component")
@@ -30,6 +32,8 @@ def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
     are not called `channel`, `component` or `along` are known by their place.
     """
     data = unlabelled(x)
+    if hasattr(data, "get_traces") or hasattr(data, "ch_names"):
+        raise TypeError(f"x is a {type(x).__name__}, not an array: pass dk.as_recording(x)")
     if not hasattr(data, "ndim") or not hasattr(data, "dtype"):
         data = np.asarray(data)
     if data.ndim == 0:
@@ -65,12 +69,6 @@ def unwrap_signal(x: Signal, along: str = "time") -> tuple[Array, "Labels"]:
         labels.attrs.pop("sample_rate", None)
         labels = replace(labels, why_no_rate=str(uneven))
     return (data[..., None, :] if channel is None else data), labels
-
-
-def _first_difference(a: np.ndarray, b: np.ndarray) -> int | None:
-    a, b = a.astype(object), b.astype(object)
-    differs = (a != b) & ((a == a) | (b == b))  # NaN is the same as NaN.
-    return int(np.argmax(differs)) if differs.any() else None
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,8 @@ class Labels:
         return np.broadcast_to(variable.to_numpy(), n_channels)
 
     def channel_names(self, n_channels: int) -> np.ndarray:
-        names = self.of_channels(self.dims[-2], n_channels) if self.dims else None
+        dim = "channel" if self.single else self.dims[-2] if self.dims else None
+        names = self.of_channels(dim, n_channels)
         return np.arange(n_channels) if names is None else names
 
     def require_same_channels(self, other: "Labels", n_channels: int, subject: str) -> None:
@@ -118,7 +117,7 @@ class Labels:
             return
         for ours, theirs in ((self.dims[-2], other.dims[-2]), ("gain",) * 2, ("offset",) * 2):
             a, b = self.of_channels(ours, n_channels), other.of_channels(theirs, n_channels)
-            if a is not None and b is not None and (at := _first_difference(a, b)) is not None:
+            if a is not None and b is not None and (at := first_difference(a, b)) is not None:
                 raise ValueError(
                     f"{subject} differ in {ours!r} at position {at}: {a[at]} and {b[at]}. They "
                     "must have the same channels, in the same order and calibration"
@@ -135,8 +134,7 @@ class Labels:
             self.require_same_index(dim, other.indexes.get(dim), subject)
 
     def require_same_index(self, dim: Hashable, theirs: xr.Index | None, subject: str) -> None:
-        ours = self.indexes.get(dim)
-        if ours is not None and type(theirs) is type(ours) and not ours.equals(theirs):
+        if indexes_differ(self.indexes.get(dim), theirs):
             raise ValueError(
                 f"{subject} differ in their {dim!r} coordinate: select the same ones, in the same "
                 "order, or drop the coordinate to match them by position"
@@ -150,7 +148,7 @@ class Labels:
         ours = self.of_channels(self.dims[-2], operand.shape[axis])
         if ours is not None and dim in operand.coords:
             theirs = operand[dim].to_numpy()
-            if (at := _first_difference(ours, theirs)) is not None:
+            if (at := first_difference(ours, theirs)) is not None:
                 raise ValueError(
                     f"{name} has channel {theirs[at]} at position {at}, where x has {ours[at]}: "
                     "select the same channels, in the same order"
@@ -222,22 +220,13 @@ class Labels:
         if self.single or not self.dims:
             return labels.wrap(data[..., 0, 0][()] if self.single else data, self.dims[:-2])
         channel = self.dims[-2]
-        second = {channel: f"{channel}_2"}
-        names = {
-            key: f"{key}_2" for key, value in labels.variables.items() if channel in value.dims
-        }
-        variables, indexes = dict(labels.variables), dict(labels.indexes)
-        renamed: dict[int, xr.Index] = {}  # The levels of a MultiIndex share one index.
-        for key, twin in names.items():
-            value = variables[key]
-            if (index := indexes.get(key)) is None:
-                dims = [second.get(dim, dim) for dim in value.dims]
-                variables[twin] = xr.Variable(dims, value.data, value.attrs)
-            else:
-                indexes[twin] = renamed.setdefault(id(index), index.rename(names, second))
-                variables[twin] = indexes[twin].create_variables()[twin]
-        paired = replace(labels, variables=variables, indexes=indexes)
-        return paired.wrap(data, (*self.dims[:-1], second[channel]))
+        variables, indexes = twins(channel, labels.variables, labels.indexes)
+        paired = replace(
+            labels,
+            variables={**labels.variables, **variables},
+            indexes={**labels.indexes, **indexes},
+        )
+        return paired.wrap(data, (*self.dims[:-1], f"{channel}_2"))
 
     def wrap(self, data: Array, dims: tuple[Hashable, ...]) -> Signal:
         if not self.dims:

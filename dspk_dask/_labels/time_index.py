@@ -241,37 +241,3 @@ def time_coordinates(
     samples = range(first, first + n_samples * step, step)
     index = TimeIndex(SampleClock(samples, float(sample_rate), "time", "time"))
     return xr.Coordinates.from_xindex(index)
-
-
-def is_in_seconds(time: xr.DataArray | xr.Variable) -> bool:
-    return time.dtype.kind in "iuf" and time.attrs.get("units") in ("s", "seconds")
-
-
-def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") -> float | None:
-    """The rate that a coordinate in known units shows, else the `sample_rate` attribute."""
-    index = signal.xindexes.get(dim)
-    if isinstance(index, TimeIndex):
-        return index.rate / abs(index.samples.step)
-    stated = signal.attrs.get("sample_rate")
-    stated = None if stated is None else float(stated)
-    time = signal.coords.get(dim) if dim in signal.coords else None
-    if time is None or time.size < 2 or time.dtype.kind not in "iufmM":
-        return stated
-
-    ticks = time.to_numpy()
-    in_seconds = is_in_seconds(time)
-    if ticks.dtype.kind in "mM":
-        ticks, in_seconds = (ticks - ticks[0]) / np.timedelta64(1, "s"), True
-    rounding = 2 * np.spacing(np.abs(ticks).max())
-    steps = np.diff(ticks.astype(np.float64))
-    step = steps.mean()
-    if not step or not np.abs(steps - step).max() <= 0.01 * abs(step) + rounding:
-        raise ValueError(
-            f"the samples are not evenly spaced along {dim!r} (steps run from {steps.min():g} to "
-            f"{steps.max():g}), so they have no sample rate. Select with a slice, or process the "
-            "whole signal first and select afterwards"
-        )
-    if not in_seconds:
-        return stated
-    shown = 1 / abs(float(step))
-    return stated if stated and math.isclose(stated, shown, rel_tol=1e-4) else shown

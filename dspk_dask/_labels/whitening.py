@@ -12,6 +12,8 @@ from dspk_dask._types import Array, Signal
 
 def unwrap_covariance(cov: Signal) -> tuple[Array, Labels]:
     """`(..., channel, channel_2)` values, and labels in which `channel_2` stands for time."""
+    if callable(getattr(cov, "covariance", None)):
+        raise TypeError("cov must be a matrix, not Moments: pass moments.covariance()")
     shape = np.shape(unlabelled(cov))
     second: Any = "channel_2"
     if isinstance(cov, xr.DataArray):
@@ -37,7 +39,11 @@ def whitening_labels(
         return labels.channel_pairs(matrices)
     if not labels.dims:
         return matrices
-    wrapped = labels.wrap(matrices, (*labels.dims[:-2], "component", labels.dims[-2]))
+    if labels.dims[-2] == "component":
+        paired = labels.channel_pairs(matrices)
+        wrapped = paired.drop_vars([k for k, v in paired.coords.items() if "component" in v.dims])
+    else:
+        wrapped = labels.wrap(matrices, (*labels.dims[:-2], "component", labels.dims[-2]))
     return wrapped.assign_coords(component=np.arange(matrices.shape[-2]))
 
 

@@ -16,6 +16,8 @@ _INTERRUPTED = 130
 # The library's messages name its arguments; here they name the flags.
 _AS_FLAGS = {
     r", or use assign_coords.*": "",
+    r", or correct the label with assign_attrs.*": "",
+    r"bad_channels on the raw signal": "`dspk-dask covariance`",
     r"\b(low|high)=(?=\d)": r"--band's \1 edge of ",
     r"\boverwrite=True": "--overwrite",
     r"""\b(device|format)=["'](\w+)["']""": r"--\1 \2",

@@ -8,6 +8,7 @@ import numpy as np
 
 import dspk_dask as dk
 from dspk_dask import _graph
+from dspk_dask._errors import listed, warn_about_data
 from dspk_dask.cli.results import extent, pace, require_writable, write_npy
 from dspk_dask.cli.workers import Pool
 from dspk_dask.io.saving.inputs import require_not_input
@@ -21,6 +22,8 @@ def write_covariance(
     require_writable(output, overwrite)
     matrix, what, how_fast = pool.run(_covariance, reader, options, output)
     write_npy(output, matrix)
+    if (spoilt := np.flatnonzero(~np.isfinite(matrix.diagonal()))).size:
+        warn_about_data(f"row {listed(spoilt)} is NaN, since that channel holds NaN or infinity")
     return f"Covariance of {what} on {pool} in {how_fast}: {output}"
 
 

@@ -10,7 +10,9 @@ from click import option
 from click.core import ParameterSource
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
+_FOLDER = click.Path(path_type=Path, resolve_path=True, file_okay=False)
 _COUNT = click.IntRange(1)
+_POSITIVE = click.FloatRange(0, min_open=True)
 _KILOSORT_ONLY = ("batch_size", "nskip", "nt", "highpass_cutoff")
 
 
@@ -34,7 +36,7 @@ _reading = _together(
     option("--gain", type=float, help="Microvolts per count."),
     option("--probe", type=_PATH, help="A probe file, which selects and places the channels."),
     option("--stream", help="Which stream; `info` lists them."),
-    option("--segment", type=int, help="Which segment."),
+    option("--segment", help="Which segment: its number, or part of its name."),
     option("--format", help="Overrides detection; `binary` ignores any header."),
 )
 _computing = _together(
@@ -104,10 +106,12 @@ def covariance(
 
 @commands.command()
 @_writing("OUT.zarr|OUT.bin")
-@option("--band", nargs=2, type=float, default=(300, 6000), metavar="LOW HIGH", help="In Hz.")
+@option("--band", nargs=2, type=_POSITIVE, default=(300, 6000), metavar="LOW HIGH", help="In Hz.")
 @option("--reference", type=click.Choice(["median", "mean", "none"]), default="median")
 @option(
-    "--neighbors", type=_COUNT, help="Whiten locally.  [default: 32, or global without positions]"
+    "--neighbors",
+    type=_COUNT,
+    help="Whiten among this many channels.  [default: 32, or all without positions]",
 )
 @option("--out-dtype", default="float32", help="The type to store.")
 @option("--scale", type=float, help="Store value × scale.  [default: 200 for integers]")
@@ -138,7 +142,7 @@ def whiten(
 
 
 @commands.command()
-@option("--out", metavar="DIR", type=_PATH, default="dspk-demo", help="For the files it makes.")
+@option("--out", metavar="DIR", type=_FOLDER, default="dspk-demo", help="For the files it makes.")
 @_computing
 def demo(out: Path, device: str, scheduler: str | None) -> None:
     """Simulate a recording, cluster its spikes and draw them."""

@@ -14,15 +14,16 @@ def require_writable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{path} exists. Choose another path, or pass --overwrite")
     if path.is_dir() and path.suffix.lower() != ".zarr":
         raise IsADirectoryError(f"{path} is a folder")
-    if path.parent.is_file():
-        raise NotADirectoryError(f"{path.parent} is a file, so it cannot hold {path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise PermissionError(f"cannot write in {path.parent}")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file, so it cannot hold {path.name}")
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"cannot write in {folder}")
 
 
 def write_npy(path: Path, values: np.ndarray) -> None:
     """All or nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}")
     try:
         with unfinished.open("wb") as file:

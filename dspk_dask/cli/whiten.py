@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 import dspk_dask as dk
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 from dspk_dask.cli.results import extent, pace, require_writable, write_npy
 from dspk_dask.cli.workers import Pool
 from dspk_dask.io.arguments import sample_type
@@ -36,10 +36,14 @@ def write_whitened(pool: Pool, reader: dict[str, Any], how: Whitening) -> str:
     if how.output.suffix.lower() not in (".zarr", ".bin"):
         raise ValueError(f"the output {how.output.name} must end in .zarr or .bin")
     try:
-        is_integer = sample_type(how.out_dtype).kind != "f"
+        kind = sample_type(how.out_dtype).kind
     except (TypeError, ValueError) as error:
         raise ValueError(f"--out-{error}") from None
-    if how.scale is not None or is_integer:
+    if kind not in "if":
+        raise ValueError(f"--out-dtype {how.out_dtype} cannot hold negative values: use int16")
+    if how.scale is None and kind == "i" and np.dtype(how.out_dtype).itemsize == 1:
+        raise ValueError(f"int8 cannot hold the default scale of {_INTEGER_SCALE}: pass --scale")
+    if how.scale is not None or kind == "i":
         how = how._replace(
             scale=positive_number(_INTEGER_SCALE if how.scale is None else how.scale, "--scale")
         )
@@ -85,9 +89,9 @@ def _standard_chain(signal: xr.DataArray, how: Whitening, steps: list[str]) -> x
     if how.reference != "none":
         signal = dk.reference(signal, how.reference)
         steps.append(f"{how.reference} reference")
-    neighbors = how.neighbors or _NEIGHBORS
-    if "x" in signal.coords or (how.neighbors is not None and neighbors < len(signal)):
-        steps.append(f"whitening among {min(neighbors, len(signal))} neighbours")
+    neighbors = how.neighbors or (_NEIGHBORS if "x" in signal.coords else len(signal))
+    if neighbors < len(signal):
+        steps.append(f"whitening among {neighbors} neighbours")
         return dk.whiten(signal, neighbors=neighbors)
     steps.append("global whitening")
     return dk.whiten(signal)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._backends import backend_of, beside, on_host
-from dspk_dask._backends.cluster import clustering_for
-from dspk_dask._backends.distance import Metric, distance_dtype, distances_for
+from dspk_dask._backends.cluster import cluster_primitives
+from dspk_dask._backends.distance import Metric, distance_dtype, distance_primitives
 from dspk_dask._estimators import checked_result, refuse_non_finite
 from dspk_dask._types import Block
 from dspk_dask.distance.arguments import require_declared, require_width
@@ -54,7 +54,7 @@ def assign(
     if weights is not None:
         require_declared(len(points), len(weights), "rows")
         weights = beside(points, weights).astype(np.float64, copy=False)
-    labels, squared, table = clustering_for(points).assign(points, centres, weights)
+    labels, squared, table = cluster_primitives(points).assign(points, centres, weights)
     sums = ClusterSums(on_host(table))
     if np.isfinite(sums.inertia):
         return labels, squared, sums
@@ -89,5 +89,5 @@ def distances_to(points: Block, centres: np.ndarray) -> Block:
     if len(points):
         require_width(points, centres.shape[1])
         metric = Metric("euclidean", 2.0, centres.dtype)
-        distances_for(points).fill_distances(points, beside(points, centres), metric, out)
+        distance_primitives(points).fill_distances(points, beside(points, centres), metric, out)
     return checked_result(out, points)

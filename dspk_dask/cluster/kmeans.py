@@ -21,8 +21,9 @@ from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._graph.rows import map_rows
 from dspk_dask._labels import unlabelled
 from dspk_dask._labels.points import Axis
+from dspk_dask._numbers import positive_integer
 from dspk_dask._operands import downloaded
-from dspk_dask._types import Array, Signal, is_cupy, positive_integer
+from dspk_dask._types import Array, Signal, is_cupy
 from dspk_dask.cluster.assignment import distances_to, in_working_type, labels_of
 from dspk_dask.cluster.lloyd import Fit, lloyd, summed
 from dspk_dask.cluster.sampling import draw_size
@@ -58,7 +59,8 @@ class KMeans(ClusterMixin, PointEstimator):
     cluster_centers_
         `(cluster, feature)`, on the host.
     labels_
-        Each point's nearest centre, on the host. For lazy points it is lazy, and is not pickled.
+        Each point's nearest centre, on the host. For lazy points it is lazy, and is not pickled
+        or copied.
     inertia_
         The weighted sum of squared distances to the nearest centre.
     n_iter_
@@ -104,7 +106,8 @@ class KMeans(ClusterMixin, PointEstimator):
         points, centres = self._fitted_points(X), self._centres
         if (x := with_known_rows(points.data)).shape[0] == 0:
             return self
-        data = Passes(x, checked_weights(sample_weight, x)[0], partners=len(centres))
+        weights, _ = checked_weights(sample_weight, x, points.observations)
+        data = Passes(x, weights, partners=len(centres))
         with data.showing_progress():
             sums = summed(data, centres)
             seen = self._weights_seen + sums.weights
@@ -138,9 +141,11 @@ class KMeans(ClusterMixin, PointEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these points, now."""
-        if (x := with_known_rows(self._fitted_points(X).data)).shape[0] == 0:
+        points = self._fitted_points(X)
+        if (x := with_known_rows(points.data)).shape[0] == 0:
             return 0.0
-        data = Passes(x, checked_weights(sample_weight, x)[0], partners=len(self._centres))
+        weights, _ = checked_weights(sample_weight, x, points.observations)
+        data = Passes(x, weights, partners=len(self._centres))
         with data.showing_progress():
             return -summed(data, self._centres).inertia
 
@@ -171,7 +176,7 @@ class KMeans(ClusterMixin, PointEstimator):
             raise ValueError(
                 f"n_clusters={k} is more than the number of points (n_samples={len(x)}): lower it"
             )
-        weights, total_weight = checked_weights(sample_weight, x)
+        weights, total_weight = checked_weights(sample_weight, x, points.observations)
         if _graph.is_lazy(x) and not is_cupy(x) and len(x) <= 2 * draw_size(k, x.shape[1]):
             (x,) = _graph.compute(x, label="KMeans")  # The sample would be all of it.
 

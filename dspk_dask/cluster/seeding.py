@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspk_dask._backends.cluster import clustering_for
-from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._backends.cluster import cluster_primitives
+from dspk_dask._backends.distance import Metric, distance_primitives
 from dspk_dask.cluster.assignment import ClusterSums, assign
 
 _WORTHWHILE = 1e-3  # A fall in the inertia, relative to it.
@@ -67,7 +67,9 @@ def _with_more(
     for _ in range(count):
         candidates = _drawn_by(weights * closest, trials, rng)
         distances = np.empty((trials, len(points)), points.dtype)
-        distances_for(points).fill_distances(points[candidates], points, sample.metric, distances)
+        distance_primitives(points).fill_distances(
+            points[candidates], points, sample.metric, distances
+        )
         np.minimum(distances, closest, out=distances)
         best = np.einsum("ij,j->i", distances, shares).argmin()  # BLAS's bits vary with threads.
         closest = distances[best]
@@ -77,7 +79,9 @@ def _with_more(
 
 def _without_least_useful(sample: Sample, centres: np.ndarray, count: int) -> np.ndarray:
     """A centre's use is what its points would lose by going to their second nearest."""
-    distances, indices = distances_for(centres).nearest(sample.points, centres, sample.metric, 2)
+    distances, indices = distance_primitives(centres).nearest(
+        sample.points, centres, sample.metric, 2
+    )
     losses = sample.weights * (distances[:, 1] - distances[:, 0])
     use = np.bincount(indices[:, 0], losses, len(centres))
     is_kept = np.ones(len(centres), bool)
@@ -93,7 +97,7 @@ def _without_least_useful(sample: Sample, centres: np.ndarray, count: int) -> np
 
 def _settled(sample: Sample, centres: np.ndarray) -> tuple[np.ndarray, float]:
     """Lloyd's steps while they pay, and the inertia before the last."""
-    primitives, inertia = clustering_for(centres), math.inf
+    primitives, inertia = cluster_primitives(centres), math.inf
     for _ in range(_MOST_STEPS):
         sums = ClusterSums(primitives.assign(sample.points, centres, sample.weights)[2])
         centres = sums.means(centres).astype(centres.dtype)

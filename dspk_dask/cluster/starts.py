@@ -12,7 +12,8 @@ from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._estimators import host_values
 from dspk_dask._graph.passes import Passes
 from dspk_dask._labels.points import unwrap_points
-from dspk_dask._types import positive_integer, require_real
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import require_real
 from dspk_dask.cluster import seeding
 from dspk_dask.cluster.sampling import sample_of
 from dspk_dask.distance.arguments import Points

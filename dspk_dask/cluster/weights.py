@@ -8,6 +8,8 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._graph.passes import Passes, with_known_rows
 from dspk_dask._labels import unlabelled
+from dspk_dask._labels.pairs import indexes_differ
+from dspk_dask._labels.points import Axis
 from dspk_dask._types import Array, Block
 
 
@@ -18,11 +20,16 @@ class _Total(NamedTuple):
         return _Total(self.weight + other.weight)
 
 
-def checked_weights(sample_weight: Any, x: Array) -> tuple[Array | None, float]:
+def checked_weights(sample_weight: Any, x: Array, observations: Axis) -> tuple[Array | None, float]:
     """The weights of the points `x`, and their total. Lazy weights are read now."""
     n = len(x)
     if sample_weight is None:
         return None, float(n)
+    theirs = getattr(sample_weight, "xindexes", {}).get(observations.dim)
+    if indexes_differ(observations.indexes.get(observations.dim), theirs):
+        raise ValueError(
+            f"sample_weight and X have different {observations.dim!r} coordinates: align them first"
+        )
     if isinstance(sample_weight, Real):
         sample_weight = np.broadcast_to(float(sample_weight), n)
     weights = with_known_rows(_graph.as_array(unlabelled(sample_weight), "sample_weight"))

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dspk_dask._backends import backend_of, empty_like_blocks
-from dspk_dask._backends.cluster import clustering_for
+from dspk_dask._backends.cluster import cluster_primitives
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._estimators import (
     PointEstimator,
@@ -155,4 +155,6 @@ def _project(points: Block, origin: np.ndarray, matrix: np.ndarray, offset: np.n
     if len(points) == 0:
         return backend_of(points).xp.empty((0, len(offset)), offset.dtype)
     require_width(points, len(origin))
-    return checked_result(clustering_for(points).project(points, origin, matrix, offset), points)
+    return checked_result(
+        cluster_primitives(points).project(points, origin, matrix, offset), points
+    )

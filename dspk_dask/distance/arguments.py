@@ -9,6 +9,7 @@ from dspk_dask import _graph
 from dspk_dask._backends import beside
 from dspk_dask._backends.distance import METRICS, Metric, distance_dtype
 from dspk_dask._backends.placement import require_one_device
+from dspk_dask._errors import warn_about_data
 from dspk_dask._graph.pairs import SMALL_BYTES
 from dspk_dask._graph.rows import in_row_blocks
 from dspk_dask._labels.points import Axis, unwrap_points
@@ -77,6 +78,8 @@ def checked_metric(name: Any, p: Any, *points: Array) -> Metric:
     if not isinstance(p, Real) or not float(p) >= 1:
         raise ValueError(f"p must be a number that is at least 1, not {p!r}")
     dtype = distance_dtype(*(array.dtype for array in points))
+    if name == "euclidean" and p != 2:
+        warn_about_data(f"p={p} has no effect on the Euclidean distance: pass metric='minkowski'")
     if name != "minkowski":
         return Metric(_ALIASES.get(name, name), 2.0, dtype)
     if float(p) in _MINKOWSKI_BY_NAME:

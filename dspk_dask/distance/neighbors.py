@@ -7,14 +7,15 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
-from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._backends.distance import Metric, distance_primitives
 from dspk_dask._graph.merging import merged
 from dspk_dask._graph.pairs import fold_pairs
 from dspk_dask._graph.pieces import row_pieces
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._labels.points import Axis, wrap_points
 from dspk_dask._limits import require_fits_memory
-from dspk_dask._types import Block, Signal, is_cupy, positive_integer
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import Block, Signal, is_cupy
 from dspk_dask.distance.arguments import checked_metric, checked_pair, require_width
 
 _FEWEST_QUERIES_SHARED = 4096  # With fewer, threads share `y`, so that it is packed only once.
@@ -93,7 +94,7 @@ def _search(metric: Metric, k: int, x: Block, y: Block) -> Neighbors:
         xp = backend_of(x).xp
         return Neighbors(k, len(y), xp.empty(shape, metric.dtype), xp.empty(shape, np.int64))
     require_width(x, y.shape[1])
-    return Neighbors(k, len(y), *distances_for(x).nearest(x, y, metric, shape[1]))
+    return Neighbors(k, len(y), *distance_primitives(x).nearest(x, y, metric, shape[1]))
 
 
 def _require_enough(k: int, count: float) -> None:

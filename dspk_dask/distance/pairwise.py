@@ -5,7 +5,7 @@ from typing import Any
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
-from dspk_dask._backends.distance import Metric, distances_for
+from dspk_dask._backends.distance import Metric, distance_primitives
 from dspk_dask._graph.pairs import map_pairs
 from dspk_dask._graph.rows import row_slices, rows_per_block
 from dspk_dask._graph.threads import on_threads
@@ -62,7 +62,7 @@ def _in_turn(function: Any, items: Any) -> list[Any]:
 
 
 def _of_blocks(metric: Metric, x: Block, y: Block | None = None, *, run: Any = _in_turn) -> Block:
-    primitives, others = distances_for(x), x if y is None else y
+    primitives, others = distance_primitives(x), x if y is None else y
     out = backend_of(x).xp.empty((len(x), len(others)), metric.dtype)
     if out.size == 0:
         return out

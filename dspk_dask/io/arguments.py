@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dspk_dask._types import positive_integer, require_real
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import require_real
 
 
 def sample_type(dtype: Any) -> np.dtype:

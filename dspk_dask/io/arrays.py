@@ -11,9 +11,11 @@ import xarray as xr
 
 from dspk_dask._backends import device_of
 from dspk_dask._graph.source import from_source, samples_per_block
-from dspk_dask._labels.time_index import TimeIndex, is_in_seconds, sample_rate_of, time_coordinates
+from dspk_dask._labels.rates import is_in_seconds, sample_rate_of
+from dspk_dask._labels.time_index import TimeIndex, time_coordinates
 from dspk_dask._limits import require_few_channels
-from dspk_dask._types import Array, Block, positive_number, require_real
+from dspk_dask._numbers import positive_number
+from dspk_dask._types import Array, Block, require_real
 from dspk_dask.io.arguments import block_length
 from dspk_dask.io.interop.incoming import described
 from dspk_dask.io.memmaps import in_file

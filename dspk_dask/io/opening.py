@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import Device, positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
+from dspk_dask._types import Device
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.choice import choose
 from dspk_dask.io.description import Description, Layout, Stream

@@ -14,7 +14,7 @@ import xarray as xr
 from dspk_dask._errors import RecordingError
 from dspk_dask._labels import Labels
 from dspk_dask._labels.time_index import TimeIndex
-from dspk_dask._types import positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask.io.description import Description, Samples
 from dspk_dask.io.timestamps import Clock
 

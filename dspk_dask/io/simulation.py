@@ -16,7 +16,7 @@ import xarray as xr
 
 from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask.io.opening import open_recording
 from dspk_dask.io.reader import labelled
 from dspk_dask.io.saving import save_recording

@@ -7,9 +7,10 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of
-from dspk_dask._backends.signal import Affine, Groups, primitives_for
+from dspk_dask._backends.signal import Affine, Groups, signal_primitives
 from dspk_dask._labels import Labels
-from dspk_dask._types import Array, Block, positive_integer, positive_number, signal_dtype
+from dspk_dask._numbers import positive_integer, positive_number
+from dspk_dask._types import Array, Block, signal_dtype
 from dspk_dask.signal.arguments import checked_rate
 from dspk_dask.signal.sections import butterworth, checked_frequency, ringing_samples
 
@@ -48,9 +49,12 @@ class Batches:
         n = _graph.known_length(x, -1, "cutting batches")
         if n < margin:
             raise ValueError(f"rec has {n} samples, and a batch needs at least nt={margin}")
-        rate = checked_rate(labels, chosen["fs"], "pass fs=")
+        rate = checked_rate(labels, chosen["fs"], "fs")
         cutoff = checked_frequency(chosen["highpass_cutoff"], "highpass_cutoff", rate)
         sections = butterworth(_FILTER_ORDER, [cutoff], "highpass", rate)
+        for name in ("do_CAR", "invert_sign"):
+            if chosen[name] not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {chosen[name]!r}")
         limit = chosen["artifact_threshold"]
         return cls(
             size=size,
@@ -75,7 +79,7 @@ class Batches:
 
     def filtered(self, window: Block, batch: int) -> Block:
         """The whole batch, with both margins, from its `window`."""
-        primitives, n_channels = primitives_for(window), len(window)
+        primitives, n_channels = signal_primitives(window), len(window)
         raw = self._with_repeated_edges(window, batch)
         out = backend_of(raw).xp.empty(raw.shape[::-1], signal_dtype(raw.dtype)).T
         centred = Affine(np.full(n_channels, self.sign), -self.sign * primitives.means(raw))
@@ -105,7 +109,7 @@ class Batches:
 
     def _filter_circularly(self, block: Block) -> None:
         """A run over the batch's end leaves the state that its periodic extension would."""
-        xp, run = backend_of(block).xp, primitives_for(block).run_sections
+        xp, run = backend_of(block).xp, signal_primitives(block).run_sections
         state, zero = xp.zeros((len(self.sections), 2, len(block))), xp.zeros(len(block))
         for _ in range(-(-self.ringing // block.shape[1])):
             run(block[:, -self.ringing :], self.sections, state, zero, zero, None)

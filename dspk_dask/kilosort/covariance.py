@@ -10,8 +10,8 @@ from dspk_dask._backends import empty_like_blocks, on_host
 from dspk_dask._errors import warn_about_data
 from dspk_dask._labels import over_datasets
 from dspk_dask._labels.whitening import whitening_labels
-from dspk_dask._limits import require_few_channels
-from dspk_dask._types import Array, Block, Signal, positive_integer, signal_dtype
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import Array, Block, Signal, signal_dtype
 from dspk_dask.kilosort.batches import Batches
 from dspk_dask.signal.arguments import checked_signal, each_signal
 from dspk_dask.signal.sites import Sites, checked_table
@@ -53,11 +53,13 @@ def whitening_matrix(
 
     Each channel is whitened among its `whitening_range` nearest, on any shank, with ties going to
     the lower index; or among its row of the index table `neighbors`. `positions` stand in for the
-    `x` and `y` coordinates.
+    `x` and `y` coordinates. Apply it with `preprocess` or `mix_channels`, not xarray's `@`.
     """
     data, labels, n_channels = checked_signal(rec)
     batches, names = Batches.of(data, labels, settings), labels.channel_names(n_channels)
     count = positive_integer(whitening_range, "whitening_range")
+    if neighbors is not None and np.ndim(neighbors) == 0:
+        raise TypeError(f"neighbors is a table here: for a count, pass whitening_range={neighbors}")
     if neighbors is None and n_channels <= count:
         neighbors = np.tile(np.arange(n_channels), (n_channels, 1))
     elif neighbors is None:
@@ -112,7 +114,6 @@ def _checked_moment(state: _Sampled) -> Block:
 def _lazy_moment(
     batches: Batches, nskip: int, finish: Any, x: Array, *, boxed: bool = False
 ) -> Array:
-    require_few_channels(x.shape)
     sampled = range(0, len(batches) - 1, positive_integer(nskip, "nskip"))
     if not sampled:
         raise ValueError(

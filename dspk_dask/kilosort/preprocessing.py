@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends.signal import Affine, Panels, primitives_for
+from dspk_dask._backends.signal import Affine, Panels, signal_primitives
 from dspk_dask._graph.source import samples_per_block
 from dspk_dask._labels import over_datasets
 from dspk_dask._types import Block, Signal, signal_dtype
@@ -35,7 +35,7 @@ def preprocess(rec: Signal, *, whitening: Any = None, **settings: Any) -> Signal
 
 
 def whiten_into(out: Block, batch: Block, panels: Panels) -> None:
-    primitives_for(batch).mix(batch, Affine.shift(np.zeros(len(batch))), panels, out)
+    signal_primitives(batch).mix(batch, Affine.shift(np.zeros(len(batch))), panels, out)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ import xarray as xr
 from dspk_dask import _graph
 from dspk_dask._backends import on_host
 from dspk_dask._backends.signal import Panels
-from dspk_dask._backends.spikes import PeakRule, primitives_for
+from dspk_dask._backends.spikes import PeakRule, spike_primitives
 from dspk_dask._labels import over_datasets
-from dspk_dask._types import Block, Signal, positive_integer, positive_number, signal_dtype
+from dspk_dask._numbers import positive_integer, positive_number
+from dspk_dask._types import Block, Signal, signal_dtype
 from dspk_dask.kilosort.batches import Batches
 from dspk_dask.kilosort.preprocessing import whiten_into
 from dspk_dask.signal.arguments import checked_signal
@@ -41,6 +42,7 @@ def templates(
     `whitening` is the matrix from `whitening_matrix`. The signals of a batch dimension are pooled.
     """
     from dspk_dask.cluster import KMeans  # scikit-learn is slow to import.
+    from dspk_dask.decomposition.eigen import of_covariance
 
     data, labels, n_channels = checked_signal(rec)
     batches = Batches.of(data, labels, settings)
@@ -57,15 +59,8 @@ def templates(
     rule = PeakRule(np.ones(len(weights)), 0, threshold, near, _PEAK_SAMPLES)
     cut = partial(_clips, batches, Panels.of(weights.astype(signal_dtype(data.dtype))), rule)
     windows = [batches.window(j) for j in range(0, len(batches), positive_integer(nskip, "nskip"))]
-    clips = np.concatenate(
-        [
-            found
-            for item in np.ndindex(data.shape[:-2])
-            for found in _graph.collect_windows(
-                cut, data[item] if item else data, windows, name="clips"
-            )
-        ]
-    )[:_MOST_CLIPS]
+    found = _graph.collect_windows(cut, data, windows, name="clips")
+    clips = np.concatenate([part for parts in found.values() for part in parts])[:_MOST_CLIPS]
     if len(clips) < max(n_pcs, n_templates):
         raise ValueError(
             f"only {len(clips)} isolated spikes exceed Th_single_ch={threshold:g}, too few for "
@@ -73,8 +68,7 @@ def templates(
         )
 
     clips = _unit_rows(clips.astype(np.float64))
-    components = np.linalg.eigh(clips.T @ clips).eigenvectors.T[::-1][:n_pcs]
-    components *= np.sign(components[np.arange(n_pcs), np.abs(components).argmax(axis=1)])[:, None]
+    components = of_covariance(clips.T @ clips, n_pcs).vectors
     fit = KMeans(n_templates, n_init=_KMEANS_STARTS, random_state=random_state).fit(clips)
     return xr.Dataset(
         {
@@ -95,11 +89,11 @@ def _samples_before(nt: int) -> int:
 
 
 def _clips(
-    batches: Batches, panels: Panels, rule: PeakRule, window: Block, batch: int
+    batches: Batches, panels: Panels, rule: PeakRule, window: Block, _: Any, batch: int
 ) -> np.ndarray:
     filtered, primitives, nt = (
         batches.filtered(window, batch),
-        primitives_for(window),
+        spike_primitives(window),
         batches.margin,
     )
     length = filtered.shape[1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._backends import backend_of
-from dspk_dask._backends.linalg import Product, Spread, linalg_of, product_shape
+from dspk_dask._backends.linalg import Product, Spread, linalg_primitives, product_shape
 from dspk_dask._types import Block, is_narrow_integer
 from dspk_dask.linalg.totals import ExactTotal, FloatTotal
 from dspk_dask.linalg.tuning import fastest_routine
@@ -36,7 +36,9 @@ def multiply_blocks(
 
     def multiply(left: Block, right: Block) -> Block:
         product = Product(left, right, working, spread)
-        routine = fastest_routine(product) if tune else linalg_of(a).routines_for(product)[0]
+        routine = (
+            fastest_routine(product) if tune else linalg_primitives(a).routines_for(product)[0]
+        )
         return routine(product)
 
     if dtype.kind == "f":

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from dspk_dask._backends import backend_of
-from dspk_dask._backends.linalg import Product, Routine, linalg_of
+from dspk_dask._backends.linalg import Product, Routine, linalg_primitives
 from dspk_dask._errors import DeviceError
 
 _REPEATS = 3
@@ -19,7 +19,7 @@ _one_timing_at_a_time = threading.Lock()
 
 def fastest_routine(product: Product) -> Routine:
     """Of the routines that keep every bit of their operands."""
-    linalg = linalg_of(product.a)
+    linalg = linalg_primitives(product.a)
     routines = linalg.routines_for(product)
     if len(routines) == 1:
         return routines[0]

@@ -9,6 +9,7 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._backends import empty_like_blocks
 from dspk_dask._labels import unlabelled
+from dspk_dask._numbers import positive_integer
 from dspk_dask._operands import small_operand
 from dspk_dask._types import Array, Block, Signal
 
@@ -24,9 +25,8 @@ def as_indices(x: Signal, dtype: Any = "int64", *, count: int | None = None) -> 
     if dtype.kind not in "iu":
         raise TypeError(f"dtype must be an integer type, not {dtype}")
     if count is not None:
-        if isinstance(count, bool) or not isinstance(count, int | np.integer):
-            raise TypeError(f"count must be an integer, not {count!r}")
-        if data.ndim != 1 or not 0 <= count <= _graph.known_length(data, 0, "count"):
+        count = positive_integer(count, "count", or_zero=True)
+        if data.ndim != 1 or count > _graph.known_length(data, 0, "count"):
             raise ValueError(f"count={count} is not a prefix of a vector of shape {data.shape}")
         data = data[:count]
     meta = empty_like_blocks(data, dtype, data.ndim)

@@ -12,7 +12,8 @@ from dspk_dask._backends.operators import Operator
 from dspk_dask._graph.grids import PerPosition, matching
 from dspk_dask._labels.axes import along_datasets
 from dspk_dask._limits import require_fits_memory
-from dspk_dask._types import Block, Signal, positive_integer
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import Block, Signal
 from dspk_dask.segments.arithmetic import operands_of
 from dspk_dask.segments.offsets import Segments, integers
 from dspk_dask.segments.totals import Reduction, Totals

@@ -8,8 +8,9 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._labels import Labels, unwrap_signal
 from dspk_dask._limits import require_few_channels
+from dspk_dask._numbers import positive_number
 from dspk_dask._operands import small_operand
-from dspk_dask._types import Array, Signal, positive_number
+from dspk_dask._types import Array, Signal
 
 
 def checked_signal(x: Signal) -> tuple[Array, Labels, int]:
@@ -23,15 +24,18 @@ def checked_signal(x: Signal) -> tuple[Array, Labels, int]:
     return data, labels, n_channels
 
 
-def checked_rate(labels: Labels, sample_rate: Any, way_out: str = "pass sample_rate=") -> float:
+def checked_rate(labels: Labels, sample_rate: Any, name: str = "sample_rate") -> float:
     known = labels.attrs.get("sample_rate")
     if sample_rate is None and known is None:
         why = f" ({labels.why_no_rate})" if labels.why_no_rate else ""
-        raise ValueError(f"the sample rate of x is unknown{why}: {way_out}")
-    rate = positive_number(known if sample_rate is None else sample_rate, "sample_rate")
+        raise ValueError(f"the sample rate of x is unknown{why}: pass {name}=")
+    rate = positive_number(known if sample_rate is None else sample_rate, name)
     # Nominal and calibrated rates of one probe differ by some parts in 100,000.
     if known is not None and abs(rate / known - 1) > 1e-3:
-        raise ValueError(f"sample_rate={rate:g}, but x is labelled as {known:g} Hz: leave it out")
+        raise ValueError(
+            f"{name}={rate:g}, but x is labelled as {known:g} Hz: leave it out, or correct the "
+            "label with assign_attrs(sample_rate=...) if that is stale"
+        )
     return rate
 
 

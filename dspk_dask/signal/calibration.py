@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends.signal import Affine, primitives_for
+from dspk_dask._backends.signal import Affine, signal_primitives
 from dspk_dask._labels import over_datasets
 from dspk_dask._labels.calibration import in_microvolts, to_microvolts
 from dspk_dask._types import Block, Signal
@@ -28,4 +28,4 @@ class _Calibration(_graph.Stage):
 
     def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
         affine = Affine(self.gain[place.channels], self.offset[place.channels])
-        primitives_for(window).rescale(window, affine, out)
+        signal_primitives(window).rescale(window, affine, out)

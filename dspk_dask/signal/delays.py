@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends.signal import primitives_for
+from dspk_dask._backends.signal import signal_primitives
 from dspk_dask._labels import over_datasets
 from dspk_dask._types import Block, Signal, signal_dtype
 from dspk_dask.signal.arguments import checked_signal, per_channel
@@ -63,4 +63,4 @@ class _Delay(_graph.Stage):
 
     def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
         first = place.lead + self.first_lag
-        primitives_for(window).convolve(window, self.taps[:, place.channels], first, out)
+        signal_primitives(window).convolve(window, self.taps[:, place.channels], first, out)

@@ -8,8 +8,9 @@ import numpy as np
 from dspk_dask import _graph
 from dspk_dask._errors import warn_about_data
 from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask._operands import small_operand
-from dspk_dask._types import Array, Signal, positive_integer, positive_number, signal_dtype
+from dspk_dask._types import Array, Signal, signal_dtype
 from dspk_dask.signal.arguments import checked_rate, checked_signal
 from dspk_dask.signal.sections import butterworth, checked_frequency, checked_sections, dc_gain
 from dspk_dask.signal.zero_phase import ZeroPhase

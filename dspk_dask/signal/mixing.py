@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends.signal import Affine, Panels, primitives_for
+from dspk_dask._backends.signal import Affine, Panels, signal_primitives
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.mixing import in_mixing_order, mixed_labels
 from dspk_dask._operands import small_operand
@@ -61,4 +61,4 @@ class _Mix(_graph.Stage):
     affine: Affine
 
     def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
-        primitives_for(window).mix(window, self.affine, self.panels, out)
+        signal_primitives(window).mix(window, self.affine, self.panels, out)

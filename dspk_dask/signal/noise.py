@@ -4,43 +4,53 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
-from dspk_dask._backends.signal import primitives_for
+from dspk_dask._backends.signal import signal_primitives
+from dspk_dask._graph.arrays import viewed_in_pieces
+from dspk_dask._graph.chunks import in_steps, rechunked
+from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._types import Array, Block, signal_dtype
+from dspk_dask.signal.arguments import each_signal
 
 WINDOWS = 16
 WINDOW_SAMPLES = 4096
 _TASKS = 4
 _NORMAL_MAD = 0.6745
+_NEGLIGIBLE = 1e-6
 
 
 def level_and_noise(x: Array) -> Array:
-    """A lazy `(channel, 2)` array of the median and the median absolute deviation / 0.6745.
+    """A lazy `(..., channel, 3)` array: the median, the noise, and the mean deviation.
 
-    `x` is `(channel, time)`. All of a short signal is used.
+    The noise is the median absolute deviation / 0.6745. All of a short signal is used.
     """
-    n_channels, n_samples = x.shape[0], _graph.known_length(x, -1, "the noise level")
+    n_samples = _graph.known_length(x, -1, "the noise level")
     if n_samples == 0:
         raise ValueError("x has no samples")
-    if n_samples <= WINDOWS * WINDOW_SAMPLES:
-        windows = [_graph.Window(0, n_samples)]
+    if n_samples > WINDOWS * WINDOW_SAMPLES:
+        rows = each_signal(_sampled, x)
+    elif _graph.is_lazy(x):
+        rows = x
     else:
-        starts = (k * (n_samples - WINDOW_SAMPLES) // (WINDOWS - 1) for k in range(WINDOWS))
-        windows = [_graph.Window(start, start + WINDOW_SAMPLES) for start in starts]
-    sampled = _graph.map_windows(
+        rows = viewed_in_pieces(x, pieces_of(x, whole=x.ndim - 1))
+    meta = empty_like_blocks(x, np.float64, x.ndim)
+    return _graph.map_blocks(
+        _of_rows, rows, name="noise", meta=meta, whole_axes=[-1], lengths={-1: 3}
+    )
+
+
+def _sampled(x: Array) -> Array:
+    n_channels, n_samples = x.shape
+    starts = (k * (n_samples - WINDOW_SAMPLES) // (WINDOWS - 1) for k in range(WINDOWS))
+    windows = _graph.map_windows(
         _planar,
         _graph.as_lazy(x),
-        windows,
+        [_graph.Window(start, start + WINDOW_SAMPLES) for start in starts],
         name="sample",
         meta=empty_like_blocks(x, _exact_float(x.dtype), 2),
-        chunks=((n_channels,), tuple(stop - start for start, stop, _ in windows)),
+        chunks=((n_channels,), (WINDOW_SAMPLES,) * WINDOWS),
     )
-    return _graph.map_blocks(
-        _of_rows,
-        sampled.rechunk((max(-(-n_channels // _TASKS), 16), -1), method="tasks"),
-        name="noise",
-        meta=empty_like_blocks(x, np.float64, 2),
-        lengths={1: 2},
-    )
+    across = in_steps(n_channels, max(-(-n_channels // _TASKS), 16))
+    return rechunked(windows, {0: across, 1: windows.shape[1:]})
 
 
 def _exact_float(dtype: np.dtype) -> np.dtype:
@@ -49,13 +59,19 @@ def _exact_float(dtype: np.dtype) -> np.dtype:
     )
 
 
-def _planar(window: Block, _: None) -> Block:
-    return window.astype(_exact_float(window.dtype), order="C")
+def _planar(window: Block, _: None = None) -> Block:
+    return window.astype(_exact_float(window.dtype), order="C", copy=False)
 
 
-def _of_rows(rows: Block) -> Block:
-    medians = primitives_for(rows).medians
-    with np.errstate(invalid="ignore"):
+def _of_rows(block: Block) -> Block:
+    xp, medians = backend_of(block).xp, signal_primitives(block).medians
+    if block.size == 0:
+        return xp.empty((*block.shape[:-1], 3))
+    rows = _planar(block).reshape(-1, block.shape[-1])
+    with np.errstate(invalid="ignore", over="ignore"):
         level = medians(rows)
-        noise = medians(abs(rows - level[:, None].astype(rows.dtype))) / _NORMAL_MAD
-    return backend_of(rows).xp.stack([level, noise], axis=1)
+        deviations = abs(rows - level[:, None].astype(rows.dtype))
+        noise, mean = medians(deviations) / _NORMAL_MAD, deviations.mean(axis=1).astype(np.float64)
+        # A filter leaves mere rounding where a channel was blanked or stuck.
+        noise = xp.where(xp.isfinite(mean) & (noise < _NEGLIGIBLE * mean), 0.0, noise)
+    return xp.stack([level, noise, mean], axis=1).reshape(*block.shape[:-1], 3)

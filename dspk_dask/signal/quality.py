@@ -1,6 +1,7 @@
 """Channels that should not be trusted."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -8,7 +9,8 @@ import xarray as xr
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks, on_host
 from dspk_dask._labels import over_datasets
-from dspk_dask._types import Array, Block, Signal, positive_number
+from dspk_dask._numbers import positive_number
+from dspk_dask._types import Array, Block, Signal
 from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.signal.noise import level_and_noise
 
@@ -16,7 +18,7 @@ _FEWEST_CLIPPED = 10
 _NEAREST_RAIL = 8  # in typical noise levels
 
 
-@over_datasets
+@partial(over_datasets, apart=True)
 def bad_channels(
     x: Signal, *, dead: float = 0.1, noisy: float = 4, saturated: float = 0.01
 ) -> xr.DataArray:
@@ -24,7 +26,7 @@ def bad_channels(
 
     The reason is the first of `"NaN"` (or infinite), `"saturated"`, `"dead"` and `"noisy"` that
     holds, or `""`. Noise is measured as in `noise_levels`, so filter `x` to the band of interest
-    to judge that band; saturation shows only before filtering.
+    to judge that band; saturation shows only before filtering. A Dataset gives a dict.
 
     Parameters
     ----------
@@ -39,9 +41,15 @@ def bad_channels(
     data, labels, n_channels = checked_signal(x)
     gain = labels.of_channels("gain", n_channels)
     scale = np.ones(n_channels) if gain is None else np.abs(gain)
+    if 0 in data.shape[:-2]:
+        raise ValueError(f"x holds no signals: its shape is {data.shape}")
+    robust = on_host(_graph.now(level_and_noise(data), data, label="Noise"))
+    meta = empty_like_blocks(data, np.float64, data.ndim)
+    extremes = _graph.fold(extremes_of, _side_by_side, data, name="extremes", meta=meta, shape=(4,))
+    table = on_host(_graph.now(extremes, data, label="Extremes"))
     reasons = np.empty(data.shape[:-1], "U9")
     for item in np.ndindex(data.shape[:-2]):
-        reasons[item] = _reasons(data[item] if item else data, scale, *limits)
+        reasons[item] = _reasons(data, robust[item], table[item], scale, *limits)
     flags = labels.with_attrs(units=None).per_channel_array(reasons != "")
     return flags.assign_coords(reason=(flags.dims, reasons.reshape(flags.shape)))
 
@@ -59,31 +67,30 @@ class Extremes(NamedTuple):
 
 
 def extremes_of(block: Block) -> Extremes:
-    xp = backend_of(block).xp
-    if block.shape[1] == 0:
-        return Extremes(xp.full((len(block), 2), -np.inf), xp.zeros((len(block), 2)))
-    ends = block.min(axis=1), block.max(axis=1)
-    counts = [(block == end[:, None]).sum(axis=1, dtype=np.uint32) for end in ends]
+    xp, shape = backend_of(block).xp, (*block.shape[:-1], 2)
+    if block.size == 0:
+        return Extremes(xp.full(shape, -np.inf), xp.zeros(shape))
+    ends = block.min(axis=-1), block.max(axis=-1)
+    counts = [(block == end[..., None]).sum(axis=-1, dtype=np.uint32) for end in ends]
     values = [-ends[0].astype(np.float64), ends[1].astype(np.float64)]
-    return Extremes(xp.stack(values, axis=1), xp.stack(counts, axis=1).astype(np.float64))
+    return Extremes(xp.stack(values, axis=-1), xp.stack(counts, axis=-1).astype(np.float64))
 
 
 def _side_by_side(state: Extremes) -> Block:
-    return np.concatenate([state.values, state.counts], axis=1)
+    return np.concatenate([state.values, state.counts], axis=-1)
 
 
-def _reasons(x: Array, scale: np.ndarray, dead: float, noisy: float, saturated: float) -> Any:
-    robust = _graph.now(level_and_noise(x), x, label="Noise")
-    extremes = _graph.fold(
-        extremes_of,
-        _side_by_side,
-        x,
-        name="extremes",
-        meta=empty_like_blocks(x, np.float64, 2),
-        shape=(len(x), 4),
-    )
-    level, noise = on_host(robust).T
-    table = on_host(_graph.now(extremes, x, label="Extremes"))
+def _reasons(
+    x: Array,
+    robust: np.ndarray,
+    table: np.ndarray,
+    scale: np.ndarray,
+    dead: float,
+    noisy: float,
+    saturated: float,
+) -> np.ndarray:
+    """For one signal of `x`, from its levels and its extremes."""
+    level, noise, _ = robust.T
     ends, counts = table[:, :2] * [-1, 1], table[:, 2:]
 
     is_finite = np.isfinite(ends).all(axis=1)
@@ -93,9 +100,9 @@ def _reasons(x: Array, scale: np.ndarray, dead: float, noisy: float, saturated: 
     typical_level = np.median(level[alive]) if alive.any() else 0.0
     with np.errstate(invalid="ignore"):
         # A channel that mostly sits at the rail has its own level there.
-        home = np.where(2 * counts >= x.shape[1], typical_level, level[:, None])
+        home = np.where(2 * counts >= x.shape[-1], typical_level, level[:, None])
         is_far = np.abs(ends - home) * scale[:, None] > _NEAREST_RAIL * typical
-        is_clipped = is_far & (counts >= max(saturated * x.shape[1], _FEWEST_CLIPPED))
+        is_clipped = is_far & (counts >= max(saturated * x.shape[-1], _FEWEST_CLIPPED))
     is_constant = ends[:, 0] == ends[:, 1]
     rails = [np.iinfo(x.dtype).min or -1, np.iinfo(x.dtype).max] if x.dtype.kind in "iu" else []
     return np.select(

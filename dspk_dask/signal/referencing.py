@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dspk_dask import _graph
-from dspk_dask._backends.signal import Affine, Groups, Statistic, primitives_for
+from dspk_dask._backends.signal import Affine, Groups, Statistic, signal_primitives
 from dspk_dask._errors import listed, warn_about_data
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.calibration import in_microvolts, to_microvolts
@@ -77,7 +77,7 @@ class _Reference(_graph.Stage):
     statistic: Statistic
 
     def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
-        subtract = primitives_for(window).subtract_reference
+        subtract = signal_primitives(window).subtract_reference
         if window.dtype.kind == "f" or is_narrow_integer(window.dtype):
             subtract(window, self.affine, self.groups, self.statistic, out)
         else:  # Wide integers may share more digits than float32 holds.

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 
 # What may be left of a full-scale step, beside a signal of one count, is 1e-4 of that signal.
 _NEGLIGIBLE = {4: 1e-9, 8: 1e-13}
 _LONGEST_SIMULATED = 2**22
+_HIGHEST_ORDER = 64
+_LOWEST_SHARE = 1e-7
 
 
 def checked_frequency(value: Any, name: str, rate: float) -> float:
@@ -25,6 +27,15 @@ def checked_frequency(value: Any, name: str, rate: float) -> float:
 def butterworth(order: int, hertz: list[float], kind: str, rate: float) -> np.ndarray:
     from scipy.signal import butter  # Slow to import, and workers do without it.
 
+    if order > _HIGHEST_ORDER:
+        raise ValueError(
+            f"order={order} is too high to design accurately: use {_HIGHEST_ORDER} at most"
+        )
+    if min(hertz) < _LOWEST_SHARE * rate:
+        raise ValueError(
+            f"{min(hertz):g} Hz is too small a share of the sample rate, {rate:g} Hz, for an "
+            "accurate filter: low-pass and take every n-th sample first"
+        )
     return butter(order, hertz if len(hertz) > 1 else hertz[0], kind, fs=rate, output="sos")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends import backend_of, beside
-from dspk_dask._backends.signal import primitives_for
+from dspk_dask._backends.signal import signal_primitives
 from dspk_dask._types import Block
 from dspk_dask.signal.sections import dc_gain, ringing_samples
 
@@ -36,7 +36,7 @@ class ZeroPhase(_graph.Stage):
         return self.ringing
 
     def fill(self, out: Block, window: Block, place: _graph.Place) -> None:
-        xp, run = backend_of(window).xp, primitives_for(window).run_sections
+        xp, run = backend_of(window).xp, signal_primitives(window).run_sections
         start, stop = place.lead, place.lead + out.shape[1]
         head = _odd_extension(window, self.padding)[:, ::-1]
         tail = _odd_extension(window[:, ::-1], self.padding)

@@ -1,6 +1,5 @@
 """The signal around each peak."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,14 @@ import xarray as xr
 
 from dspk_dask import _graph
 from dspk_dask._backends import empty_like_blocks
-from dspk_dask._backends.spikes import primitives_for
+from dspk_dask._backends.spikes import spike_primitives
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._limits import require_fits_memory
-from dspk_dask._operands import small_operand
-from dspk_dask._types import Array, Block, Signal, positive_integer, signal_dtype
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import Array, Block, Signal, signal_dtype
 from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.signal.sites import Sites
+from dspk_dask.spikes.tables import check_origin, coordinates_of, index_column
 
 
 @partial(over_datasets, apart=True)
@@ -32,7 +32,7 @@ def snippets(
     """Samples `-before` to `after - 1` around each peak, as `(peak, site, lag)` floats.
 
     Only stretches that hold peaks are read, each once. Beyond the ends there are zeros. A
-    Dataset gives a dict.
+    Dataset gives a dict. The result keeps the coordinates of `peaks`, such as `time`.
 
     Parameters
     ----------
@@ -45,25 +45,23 @@ def snippets(
         `(channel, 2)` in µm, for a signal without labels.
     """
     data, labels, n_channels = checked_signal(x)
-    for name, count in (("before", before), ("after", after)):
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
-            raise ValueError(
-                f"{name} must be a number of samples that is at least 0, not {count!r}"
-            )
+    before = positive_integer(before, "before", or_zero=True)
+    after = positive_integer(after, "after", or_zero=True)
     lags = range(-before, -before + positive_integer(before + after, "before + after"))
-    times = _column(peaks, "sample_index", _graph.known_length(data, -1, "snippets"))
+    times = index_column(peaks, "sample_index", _graph.known_length(data, -1, "snippets"))
+    check_origin(peaks, labels, data.ndim, times, len(lags))
     if neighbors is None:
         table, rows = np.arange(n_channels, dtype=np.int32)[None], np.zeros(len(times), np.int64)
     else:
         sites = Sites.required(labels, n_channels, "neighbors", positions)
         table = sites.neighbors(positive_integer(neighbors, "neighbors")).astype(np.int32)
-        rows = _column(peaks, "channel_index", n_channels, len(times))
+        rows = index_column(peaks, "channel_index", n_channels, len(times))
     if not _graph.is_lazy(data):
         require_fits_memory((len(times), table.shape[1], len(lags)), signal_dtype(data.dtype))
 
     signal = np.zeros(len(times), np.int64)
     for dim, size in zip(labels.batch_dims(data.ndim), data.shape[:-2], strict=True):
-        signal = signal * size + _column(peaks, f"{dim}_index", size, len(times))
+        signal = signal * size + index_column(peaks, f"{dim}_index", size, len(times))
     order = np.lexsort((times, signal))
     parts = []
     for flat in np.unique(signal) if len(times) else [0]:
@@ -74,23 +72,7 @@ def snippets(
         clips = clips[np.argsort(order)]
     clips = _graph.like_input(clips, data)
     channels = table[rows] if neighbors else np.broadcast_to(table, (len(times), n_channels))
-    return _labelled(clips, labels, times, channels, lags, neighbors is None)
-
-
-def _column(peaks: Any, name: str, limit: int, length: int | None = None) -> np.ndarray:
-    if not (isinstance(peaks, Mapping) or hasattr(peaks, "columns")) or name not in peaks:
-        raise ValueError(f"peaks has no {name!r}: pass the Dataset that detect_peaks gives")
-    values = small_operand(peaks[name])
-    if values.ndim != 1 or length not in (None, len(values)):
-        raise ValueError(f"peaks[{name!r}] has shape {values.shape}, not one value for each peak")
-    if values.size and values.dtype.kind not in "iu":
-        raise TypeError(f"peaks[{name!r}] must hold integers, not {values.dtype}")
-    if (outside := (values < 0) | (values >= limit)).any():
-        raise ValueError(
-            f"peaks[{name!r}] holds {values[outside][0]}, outside 0 to {limit - 1}: were the peaks "
-            "found in another slice of the signal?"
-        )
-    return values.astype(np.int64)
+    return _labelled(clips, labels, peaks, channels, lags, neighbors is None)
 
 
 def _clips(x: Array, times: np.ndarray, rows: np.ndarray, table: np.ndarray, lags: range) -> Array:
@@ -118,12 +100,12 @@ def _cut(table: np.ndarray, n_lags: int, window: Block, peaks: tuple[np.ndarray,
     shape = (len(starts), table.shape[1], n_lags)
     out = np.empty_like(window, signal_dtype(window.dtype), order="C", shape=shape)
     if out.size:
-        primitives_for(window).cut(window, starts, table[rows], out)
+        spike_primitives(window).cut(window, starts, table[rows], out)
     return out
 
 
 def _labelled(
-    clips: Array, labels: Labels, times: np.ndarray, channels: np.ndarray, lags: range, whole: bool
+    clips: Array, labels: Labels, peaks: Any, channels: np.ndarray, lags: range, whole: bool
 ) -> Signal:
     if not labels.dims:
         return clips
@@ -136,14 +118,16 @@ def _labelled(
             )
         else:
             index = index.chunk({"peak": chunks[0]})
-    coords: dict[Any, Any] = {"sample_index": ("peak", times), "lag": np.array(lags)}
+    coords: dict[Any, Any] = {"lag": np.array(lags)}
     for name, variable in labels.variables.items():
         if not variable.dims:
             coords[name] = variable
         elif whole and variable.dims == labels.dims[-2:-1] and not _holds_tuples(variable):
             coords[name] = ("site", variable.to_numpy())
+        elif name in ("gain", "offset") and len(shared := np.unique(variable)) == 1:
+            coords[name] = shared[0]
     variable = xr.Variable(("peak", "site", "lag"), clips)
-    coords["channel_index"] = index
+    coords |= {**coordinates_of(peaks), "channel_index": index}
     return xr.DataArray(variable, coords, name=labels.name, attrs=dict(labels.attrs))
 
 

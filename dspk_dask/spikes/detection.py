@@ -9,18 +9,21 @@ import xarray as xr
 
 from dspk_dask import _graph
 from dspk_dask._backends import on_host
-from dspk_dask._backends.spikes import PeakRule, primitives_for
+from dspk_dask._backends.spikes import PeakRule, spike_primitives
 from dspk_dask._errors import listed, warn_about_data
 from dspk_dask._labels import Labels, over_datasets
+from dspk_dask._numbers import positive_number
 from dspk_dask._operands import small_operand
-from dspk_dask._types import Array, Block, Signal, positive_number, signal_dtype
-from dspk_dask.signal.arguments import checked_rate, checked_signal, each_signal
+from dspk_dask._types import Array, Block, Signal, signal_dtype
+from dspk_dask.signal.arguments import checked_rate, checked_signal
 from dspk_dask.signal.noise import level_and_noise
 from dspk_dask.signal.sites import Sites
+from dspk_dask.spikes.tables import peak_table
 
 _SIGNS = {"neg": -1, "pos": 1, "both": 0}
 _SMALLEST_RADIUS = 50.0
 _RADIUS_IN_PITCHES = 1.5
+_FARTHEST_LEVEL = 3  # in noise levels
 
 
 @over_datasets
@@ -30,11 +33,28 @@ def noise_levels(x: Signal) -> Signal:
     It is taken over 16 evenly spaced windows of 4096 samples, or all of a shorter signal.
     """
     data, labels, _ = checked_signal(x)
-    return labels.without("offset").per_channel(_noise(data))
+    return labels.without("offset").per_channel(_measured(data)[..., 1])
 
 
-def _noise(x: Array) -> np.ndarray:
-    return on_host(_graph.now(each_signal(level_and_noise, x), x, label="Noise"))[..., 1]
+def _measured(x: Array) -> np.ndarray:
+    return on_host(_graph.now(level_and_noise(x), x, label="Noise"))
+
+
+def _checked_noise(x: Array, names: np.ndarray) -> np.ndarray:
+    """The noise levels, with a warning where they would make the peaks meaningless."""
+    level, noise, mean_deviation = np.moveaxis(_measured(x), -1, 0)
+    faults = {
+        "is mostly constant, so it has no noise level and is skipped: pass noise=": (noise == 0)
+        & (mean_deviation > 0),
+        "is not centred on zero, from where peaks are measured: high-pass x first": (noise > 0)
+        & (abs(level) > _FARTHEST_LEVEL * noise),
+    }
+    for fault, found in faults.items():
+        if found.any():
+            warn_about_data(
+                f"channel {listed(names[found.reshape(-1, len(names)).any(0)])} {fault}"
+            )
+    return noise
 
 
 @over_datasets
@@ -53,7 +73,8 @@ def detect_peaks(
 
     A peak lies beyond `threshold` noise levels, and is the largest, relative to noise, within
     `radius` and within `exclude_ms` on each side. The Dataset has `sample_index`, `channel_index`
-    and `amplitude`, and for each batch dimension an index such as `trial_index`.
+    and `amplitude`, and for each batch dimension an index such as `trial_index`. Its coordinate
+    `time` is that of `x`, if `x` has one.
 
     Parameters
     ----------
@@ -77,21 +98,11 @@ def detect_peaks(
     reach = min(reach, n_samples)
     neighbors = _neighbors(labels, n_channels, radius, positions).astype(np.int32)
     if noise is None:
-        noise = _noise(data) if n_samples else 1.0
-    scales = _scales(noise, labels, data.shape[:-1])
-
-    items, tables = list(np.ndindex(data.shape[:-2])), []
-    for item in items:
-        rule = PeakRule(scales[item], _SIGNS[sign], threshold, neighbors, reach)
-        tables.append(_peaks_of(data[item] if item else data, rule))
-    samples, channels, amplitudes = (np.concatenate(column) for column in zip(*tables, strict=True))
-    batch = np.repeat(np.array(items, np.int64), [len(table[0]) for table in tables], axis=0)
-    columns = {f"{dim}_index": batch[:, k] for k, dim in enumerate(labels.batch_dims(data.ndim))}
-    columns |= {"sample_index": samples, "channel_index": channels, "amplitude": amplitudes}
-    peaks = xr.Dataset({name: ("peak", column) for name, column in columns.items()})
-    if labels.units:
-        peaks["amplitude"].attrs["units"] = labels.units
-    return peaks.assign_attrs(sample_rate=rate)
+        noise = _checked_noise(data, labels.channel_names(n_channels)) if data.size else 1.0
+    rule = PeakRule(
+        _scales(noise, labels, data.shape[:-1]), _SIGNS[sign], threshold, neighbors, reach
+    )
+    return peak_table(labels, data.ndim, rate, *_peaks_of(data, rule))
 
 
 def _neighbors(labels: Labels, n_channels: int, radius: Any, positions: Any) -> np.ndarray:
@@ -123,19 +134,32 @@ def _scales(noise: Any, labels: Labels, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _peaks_of(x: Array, rule: PeakRule) -> tuple[np.ndarray, ...]:
+    """Each peak's place in the batch, sample, channel and amplitude. Each signal has its scales."""
     windows = []
     for start, stop in _graph.time_spans(x):
         first = max(start - rule.reach, 0)
         windows.append(
-            _graph.Window(first, min(stop + rule.reach, x.shape[1]), (first, start, stop))
+            _graph.Window(first, min(stop + rule.reach, x.shape[-1]), (first, start, stop))
         )
-    none = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, signal_dtype(x.dtype))
+    no_indices = np.empty(0, np.int64)
+    none = (
+        np.empty((0, x.ndim - 2), np.int64),
+        no_indices,
+        no_indices,
+        np.empty(0, signal_dtype(x.dtype)),
+    )
     found = _graph.collect_windows(partial(_in_window, rule), x, windows, name="peaks")
-    return tuple(np.concatenate(column) for column in zip(none, *found, strict=True))
+    parts = (part for of_signal in found.values() for part in of_signal)
+    return tuple(np.concatenate(column) for column in zip(none, *parts, strict=True))
 
 
-def _in_window(rule: PeakRule, window: Block, span: tuple[int, int, int]) -> tuple[np.ndarray, ...]:
-    first, start, stop = span
-    samples, channels = primitives_for(window).find_peaks(window, rule, start - first, stop - first)
+def _in_window(
+    rule: PeakRule, window: Block, item: tuple[int, ...], span: tuple[int, int, int]
+) -> tuple[np.ndarray, ...]:
+    (first, start, stop), rule = span, rule._replace(scale=rule.scale[item])
+    samples, channels = spike_primitives(window).find_peaks(
+        window, rule, start - first, stop - first
+    )
     amplitudes = on_host(window[channels, samples]).astype(signal_dtype(window.dtype))
-    return on_host(samples) + first, on_host(channels), amplitudes
+    items = np.tile(np.array(item, np.int64), (len(amplitudes), 1))
+    return items, on_host(samples) + first, on_host(channels), amplitudes

@@ -46,7 +46,7 @@ def _squared(labels: Labels) -> Labels:
     units = labels.units
     if units not in (None, "1"):
         units = f"{units}^2" if str(units).isalpha() else f"({units})^2"
-    return labels.without("offset").with_attrs(units=units)
+    return labels.without("offset").with_attrs(units=units, scale=None)
 
 
 def covariance_labels(labels: Labels, accuracy: float, *, calibrated: bool = False) -> Labels:
@@ -57,7 +57,7 @@ def covariance_labels(labels: Labels, accuracy: float, *, calibrated: bool = Fal
 
 
 def correlation_labels(labels: Labels, accuracy: float) -> Labels:
-    return labels.without("gain", "offset").with_attrs(units="1", accuracy=accuracy)
+    return labels.without("gain", "offset").with_attrs(units="1", accuracy=accuracy, scale=None)
 
 
 def uncentred_labels(labels: Labels, accuracy: float) -> Labels:

@@ -9,7 +9,8 @@ from dspk_dask._backends import on_host
 from dspk_dask._backends.placement import require_one_device
 from dspk_dask._labels import over_datasets
 from dspk_dask._limits import require_few_channels
-from dspk_dask._types import Array, Block, Signal, positive_integer
+from dspk_dask._numbers import positive_integer
+from dspk_dask._types import Array, Block, Signal
 from dspk_dask.signal.arguments import checked_signal
 from dspk_dask.stats.matrices import second_moment_of, uncentred_labels
 from dspk_dask.stats.states import Sums

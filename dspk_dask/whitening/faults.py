@@ -10,6 +10,11 @@ def require_covariance(covariance: np.ndarray, names: np.ndarray, rounding: floa
     if not np.isfinite(covariance).all():
         spoilt = ~np.isfinite(variance)
         spoilt = spoilt if spoilt.any() else ~np.isfinite(covariance).all(axis=1)
+        if spoilt.all() and len(spoilt) > 1:
+            raise ValueError(
+                "the covariance of every channel is NaN or infinite, as when a reference has "
+                "spread one channel's NaN: bad_channels on the raw signal names it"
+            )
         raise ValueError(
             f"the covariance of channel {listed(names[spoilt])} is NaN or infinite: drop the "
             "channel, or mask its samples with where="

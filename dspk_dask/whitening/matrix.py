@@ -10,7 +10,8 @@ from dspk_dask._backends import on_host
 from dspk_dask._errors import warn_about_data
 from dspk_dask._labels import Labels, over_datasets
 from dspk_dask._labels.whitening import unwrap_covariance, whitening_labels
-from dspk_dask._types import Signal, positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
+from dspk_dask._types import Signal
 from dspk_dask.signal.sites import NONE, Sites, checked_table
 from dspk_dask.whitening import roots
 from dspk_dask.whitening.faults import living_channels, require_covariance
@@ -31,7 +32,13 @@ class Recipe:
         radius: float | None = None,
         positions: Any = None,
         rcond: float | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise TypeError(
+                f"unknown option {min(unknown)!r}; there are method, neighbors, radius, positions "
+                "and rcond"
+            )
         if method not in ("zca", "pca"):
             raise ValueError(f"method must be 'zca' or 'pca', not {method!r}")
         if rcond is not None and positive_number(rcond, "rcond", or_zero=True) >= 1:
@@ -98,7 +105,9 @@ def whitening_matrix(
     positions: Any = None,
     rcond: float | None = None,
 ) -> Signal:
-    """The float64 matrix `W`, now and on the host, for which `W @ x` is white.
+    """The float64 matrix `W`, now and on the host, for which `mix_channels(x, W)` is white.
+
+    It has a row for each output. xarray's `W @ x` sums over the rows, and so applies the transpose.
 
     A `DataWarning` names dead and duplicated channels. A NaN is an error that names its channel.
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dspk_dask._backends.cpu.threads import single_threaded_blas
 from dspk_dask.signal.sites import NONE
 
 Gains = Callable[[np.ndarray], np.ndarray]
@@ -28,12 +29,15 @@ class ResolvedGains:
         return is_resolved / np.sqrt(np.where(is_resolved, variances, 1))
 
 
+# BLAS's threads gain little on matrices of this size, and crawl when the cores are busy.
+@single_threaded_blas
 def zca(covariance: np.ndarray, gains: Gains) -> np.ndarray:
     variances, directions = np.linalg.eigh(covariance)
     matrix = (directions * gains(variances)) @ directions.T
     return (matrix + matrix.T) / 2
 
 
+@single_threaded_blas
 def pca(covariance: np.ndarray, gains: Gains) -> np.ndarray:
     """The strongest component first, each with its largest weight positive."""
     variances, directions = np.linalg.eigh(covariance)
@@ -42,16 +46,19 @@ def pca(covariance: np.ndarray, gains: Gains) -> np.ndarray:
     return rows * np.sign(largest)
 
 
+@single_threaded_blas
 def local_zca(covariance: np.ndarray, table: np.ndarray, gains: Gains) -> np.ndarray:
     """Row `c` is that channel's row of the ZCA matrix of its neighbours alone."""
     matrix = np.zeros_like(covariance)
-    sizes = (table != NONE).sum(axis=1)
+    sets, set_of = np.unique(np.sort(table, axis=1), axis=0, return_inverse=True)
+    set_of, sizes = set_of.ravel(), (sets != NONE).sum(axis=1)
     for size in np.unique(sizes[sizes > 0]):
         alike = np.flatnonzero(sizes == size)
-        for channels in np.array_split(alike, -(-len(alike) * size**2 // _ELEMENTS_AT_ONCE)):
-            near = table[channels][table[channels] != NONE].reshape(-1, size)
+        n_parts = min(-(-len(alike) * size**2 // _ELEMENTS_AT_ONCE), len(alike))
+        for some in np.array_split(alike, n_parts):
+            near = sets[some, -size:]
             variances, directions = np.linalg.eigh(covariance[near[:, :, None], near[:, None, :]])
-            own = directions[near == channels[:, None]]
-            rows = np.einsum("cjk,ck->cj", directions, own * gains(variances))
-            matrix[channels[:, None], near] = rows
+            roots = (directions * gains(variances)[:, None]) @ directions.swapaxes(1, 2)
+            owners, places = np.nonzero(set_of[near] == some[:, None])
+            matrix[near[owners, places][:, None], near[owners]] = roots[owners, places]
     return matrix

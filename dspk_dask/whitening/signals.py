@@ -3,6 +3,7 @@
 from typing import Any
 
 from dspk_dask import stats
+from dspk_dask._errors import warn_about_data
 from dspk_dask._labels import over_datasets
 from dspk_dask._labels.mixing import mixed_labels
 from dspk_dask._labels.whitening import components
@@ -36,6 +37,11 @@ def whiten(
     elif where is not None:
         raise ValueError("where has no effect beside moments: pass it to dk.moments")
     mean, covariance, accuracy = moments._centring(data.shape, labels)
+    if moments.count <= n_channels and recipe.table is None:
+        warn_about_data(
+            f"{moments.count} samples cannot whiten {n_channels} channels. Signals are (channel, "
+            "time): is x transposed?"
+        )
     matrix = recipe.matrices(covariance, accuracy)
     outputs = components(n_channels) if recipe.method == "pca" else None
     labels = mixed_labels(labels, outputs, (n_channels, n_channels)).with_attrs(units="1")

@@ -89,9 +89,18 @@ def test_whiten_with_kilosorts_recipe(command, public_data):
 
 @pytest.mark.filterwarnings("default::dspk_dask.DataWarning")
 def test_a_warning_is_one_line(command, x):
-    done = command(f"whiten {RAW} -o w.bin --out-dtype int8")
+    done = command(f"whiten {RAW} -o w.bin --out-dtype int8 --scale 200")
     assert done.code == 0
     assert re.fullmatch(r"dspk-dask: warning: .*clipped.*\n", done.err)
+
+
+@pytest.mark.filterwarnings("default::dspk_dask.DataWarning")
+def test_a_channel_with_nan_can_be_found(command):
+    samples = np.random.default_rng(0).normal(size=(6, 3000))
+    samples[3, 1000] = np.nan
+    dk.save_recording(dk.as_recording(samples, sample_rate=30_000), "nan.bin")
+    assert "`dspk-dask covariance` names it" in command("whiten nan.bin -o w.bin").err
+    assert "row 3 is NaN" in command("covariance nan.bin -o c.npy").err
 
 
 @pytest.mark.parametrize(
@@ -109,6 +118,11 @@ def test_a_warning_is_one_line(command, x):
         (f"whiten {RAW} -o w.bin --band 300 20000", "--band's high edge of 20000 Hz .* Nyquist"),
         (f"whiten {RAW} -o w.bin --neighbors 2", "needs the channels' positions.*--probe"),
         (f"whiten {RAW} -o w.bin --out-dtype foo", "--out-dtype must be"),
+        (f"whiten {RAW} -o w.bin --out-dtype uint16", "cannot hold negative values"),
+        (f"whiten {RAW} -o w.bin --out-dtype int8", "pass --scale"),
+        (f"whiten {RAW} -o w.bin --band 0 300", "--band"),
+        ("covariance nothing.bin -o new/folder/c.npy", "nothing.bin"),
+        ("demo --out old.npy", "is a file"),
         (f"covariance {RAW} -o x.bin/c.npy", "x.bin is a file"),
         (f"whiten {RAW} -o w.bin --kilosort", "lower --batch-size"),
         (f"whiten {RAW} -o w.bin --nskip 2", "--nskip has no effect without --kilosort"),

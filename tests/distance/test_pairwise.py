@@ -227,3 +227,8 @@ def test_a_copied_key_means_one_task_whatever_the_graphs_order(monkeypatch):
         Recipes(x).block(1, tasks := {}, "token")
         copies.append({key: task.dependencies for key, task in tasks.items()})
     assert copies[0] == copies[1] != {}
+
+
+def test_an_order_without_minkowski_is_not_ignored_in_silence():
+    with pytest.warns(dk.DataWarning, match="p=1 has no effect"):
+        dk.pairwise_distances(np.eye(3), p=1)

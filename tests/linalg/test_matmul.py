@@ -125,3 +125,11 @@ def test_tuning_times_a_size_class_once_and_keeps_the_fastest(monkeypatch):
         assert_is_product(dk.matmul(a, b, tune=True), a, b)
     assert len(timed) == 6
     assert list(tuning._chosen.values()) == [backend.integer_loop]
+
+
+@pytest.mark.parametrize("stack", [(3001,), (1,), ()])
+def test_a_long_stack_of_small_products_has_numpys_bits(stack):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((*each, 16, 16), np.float32) for each in ((3001,), stack))
+    np.testing.assert_array_equal(dk.matmul(a, b), a @ b)
+    np.testing.assert_array_equal(dk.matmul(b, a), b @ a)

@@ -5,6 +5,7 @@ After adding to the interface, run `python -m tests.product.test_promises` to re
 
 import inspect
 import re
+from importlib import metadata
 from pathlib import Path
 
 import dspk_dask as dk
@@ -68,6 +69,10 @@ def test_every_public_name_has_a_docstring_and_a_place_in_the_reference():
     for name, value in public_objects():
         assert value.__doc__, name
         assert re.search(rf"`{name}[(`]", reference), name
+
+
+def test_the_version_is_the_installed_one():
+    assert dk.__version__ == metadata.version("dspk-dask")
 
 
 if __name__ == "__main__":

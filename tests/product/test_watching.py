@@ -12,7 +12,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from matplotlib.figure import Figure
 
 import dspk_dask as dk
 from dspk_dask._graph import progress
@@ -116,18 +115,3 @@ def test_the_dashboard_names_our_tasks(tmp_path):
         assert max(len(name.removeprefix("transfer-")) for name in names) < 45
         spans = cluster.scheduler.extensions["spans"].spans_search_by_name
         assert {("dspk: Moments",), ("dspk: Noise",), ("dspk: Peaks",)} <= set(spans)
-
-
-def test_pictures_hold_the_data_and_refuse_a_whole_recording():
-    rec, axes = recording(noise((3, 200)), 50), Figure().subplots(4)
-    cov = dk.covariance(rec)
-    assert dk.plot.covariance(cov, ax=axes[0]) is axes[0]
-    np.testing.assert_array_equal(axes[0].images[0].get_array(), cov)
-    line = dk.plot.traces(rec, ax=axes[1], spacing=10).lines[2]
-    np.testing.assert_allclose(line.get_ydata(), 2 + (rec[2] - np.median(rec[2])) / 10, atol=1e-5)
-    peaks = dk.detect_peaks(rec, threshold=1.5)
-    dots = dk.plot.peaks(peaks, ax=axes[2]).collections[0].get_offsets()
-    np.testing.assert_allclose(dots, np.c_[peaks.sample_index / 30_000, peaks.channel_index])
-    assert len(dk.plot.templates(dk.snippets(rec, peaks), ax=axes[3]).collections) == len(dots)
-    with pytest.raises(ValueError, match="at most 16,777,216 values"):
-        dk.plot.traces(da.zeros((384, 10**8)))

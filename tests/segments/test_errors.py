@@ -104,3 +104,8 @@ def test_a_segment_that_cannot_fit_is_refused():
     huge = da.zeros(10**13, chunks=10**11, dtype=np.float32)
     with nothing_computes(), pytest.raises(MemoryError, match="the longest segment"):
         dk.segmented_sort(huge, [0, 10**13])
+
+
+def test_a_starting_value_is_not_taken_for_an_identity():
+    with pytest.raises(ValueError, match=r"no identity.*pass initial="):
+        dk.Operator(lambda a, b: a + b, 1)

@@ -77,7 +77,10 @@ def test_dead_and_nan_channels_are_skipped():
     x = noise((3, 2000), spread=1)
     x[0], x[1, 5] = 0, np.nan
     x[:, 1000] = [-99, -99, -20]
-    with pytest.warns(dk.DataWarning, match="channel 1 has a NaN noise level"):
+    with (
+        pytest.warns(dk.DataWarning, match="channel 0 is mostly constant"),
+        pytest.warns(dk.DataWarning, match="channel 1 has a NaN noise level"),
+    ):
         assert as_rows(dk.detect_peaks(recording(x))).tolist() == [[1000, 2]]
 
 
@@ -133,3 +136,49 @@ def test_mistakes_are_named():
         dk.snippets(rec, {"sample_index": [100]})
     with pytest.raises(ValueError, match="peaks has no 'sample_index'"):
         dk.snippets(rec, np.array([5]))
+
+
+@pytest.mark.parametrize("chunks", [None, (2, 2, 300), ((1, 0, 4), 3, 1000)])
+def test_each_trial_gives_what_it_would_alone(chunks):
+    x = noise((5, 3, 1000), spread=1) * np.arange(1, 6, dtype=np.float32)[:, None, None]
+    x[3, 1] = 0
+    batch = x if chunks is None else da.from_array(x, chunks)
+    np.testing.assert_array_equal(dk.noise_levels(batch), [dk.noise_levels(each) for each in x])
+    assert np.argwhere(dk.bad_channels(batch).values).tolist() == [[3, 1]]
+    peaks = dk.detect_peaks(batch, threshold=2.5, sample_rate=RATE)
+    for trial, each in enumerate(x):
+        alone = dk.detect_peaks(each, threshold=2.5, sample_rate=RATE)
+        np.testing.assert_array_equal(as_rows(peaks)[peaks.dim_0_index == trial], as_rows(alone))
+
+
+def test_a_blanked_stretch_or_an_offset_is_named_and_makes_no_peaks():
+    x = noise((3, 9000), np.int16)
+    x[1, :6000] = 0
+    with pytest.warns(dk.DataWarning, match="channel 1 is mostly constant"):
+        peaks = dk.detect_peaks(dk.bandpass(recording(x), 300, 6000), threshold=6)
+    assert peaks.sizes["peak"] == 0
+    with pytest.warns(dk.DataWarning, match="channel 0, 2 is not centred on zero"):
+        dk.detect_peaks(recording(x[[0, 0, 2]] + np.int16([[500], [0], [-500]])))
+
+
+def test_results_for_each_peak_go_back_into_the_table():
+    rec = recording(noise((4, 3000)), 700, gain=np.full(4, 0.5))[:, 1000:]
+    peaks = dk.detect_peaks(rec, threshold=2)
+    np.testing.assert_allclose(peaks.time, (1000 + peaks.sample_index) / RATE)
+    some = peaks.where(peaks.channel_index < 2, drop=True)
+    clips = dk.snippets(rec, some, before=np.uint16(5), after=5, neighbors=2)
+    np.testing.assert_array_equal(dk.calibrate(clips).sel(lag=0)[:, 0], some.amplitude / 2)
+    labels = dk.KMeans(2, random_state=0).fit_predict(clips.stack(feature=("site", "lag")))
+    assert some.assign(label=labels).label.dims == ("peak",)
+
+
+def test_peaks_of_another_signal_are_noticed():
+    rec = recording(noise((4, 3000)))
+    late = dk.detect_peaks(rec[:, 1000:], threshold=2)
+    with pytest.warns(dk.DataWarning, match="found in another slice"):
+        dk.snippets(rec, late)
+    moved = dk.snippets(rec, late.assign(sample_index=late.sample_index + 1000))
+    np.testing.assert_array_equal(moved.sel(lag=0), dk.snippets(rec[:, 1000:], late).sel(lag=0))
+    trials = xr.concat([rec, -rec], "trial")
+    with pytest.raises(ValueError, match="several values of 'trial'"):
+        dk.snippets(trials[0], dk.detect_peaks(trials, threshold=2))

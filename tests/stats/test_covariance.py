@@ -145,3 +145,15 @@ def test_mistakes_are_named():
         dk.covariance(np.zeros((3, 4), complex))
     with pytest.raises(TypeError, match="where must be a boolean mask"):
         dk.covariance(np.zeros((3, 4)), where=[0, 1, 2, 3])
+
+
+def test_an_array_whose_states_would_not_fit_is_folded_as_a_graph(monkeypatch):
+    x = np.random.default_rng(0).standard_normal((2, 3, 5000))
+    mask = x[0, 0] > 0
+    monkeypatch.setattr("dspk_dask._graph.pieces._SMALLEST_BYTES", 0)
+    on_threads = dk.covariance(x, where=mask)
+    monkeypatch.setattr("dspk_dask._graph.folding._MOST_HELD_BYTES", 0)
+    as_graph = dk.covariance(x, where=mask)
+    assert isinstance(as_graph, np.ndarray)
+    np.testing.assert_array_equal(as_graph, on_threads)
+    np.testing.assert_allclose(as_graph[1], np.cov(x[1][:, mask], ddof=0))

@@ -19,6 +19,7 @@ from dspk_dask._backends.linalg import Product, Routine
 _LARGEST_PIECE = 2**22
 _CACHED_PIECE = 2**18
 _FEWEST_JOBS = 16
+_STACKS = 8
 _SHORTEST_FLOAT32_SUM = 512
 _MOST_FOR_A_LOOP = 128
 
@@ -26,6 +27,8 @@ _MOST_FOR_A_LOOP = 128
 def routines_for(product: Product) -> Sequence[Routine]:
     if product.dtype.kind == "f":
         is_ready = product.a.dtype == product.b.dtype == product.dtype
+        if is_ready and _is_many_small(product):
+            return (blas_by_stacks,)
         return (blas,) if is_ready else (converted_blas,)
     if math.prod(product.sides) <= _MOST_FOR_A_LOOP:
         return integer_loop, certified_blas
@@ -42,6 +45,27 @@ def seconds_for(routine: Routine, product: Product) -> float:
 def blas(product: Product) -> np.ndarray:
     with nullcontext() if product.spread else single_threaded_blas:
         return np.matmul(product.a, product.b)
+
+
+def _is_many_small(product: Product) -> bool:
+    """BLAS keeps a small product on one core, so a long stack of them is shared out here."""
+    work, stack = math.prod(product.sides), product.shape[:-2]
+    is_long = len(stack) > 0 and stack[0] >= _STACKS and math.prod(stack) * (work + 512) > 2**23
+    return product.spread is not None and work <= 64**3 and is_long
+
+
+def blas_by_stacks(product: Product) -> np.ndarray:
+    a, b, dtype, spread = product
+    out = np.empty(product.shape, dtype)
+
+    def run(part: slice) -> None:
+        left, right = (x if len(x) == 1 else x[part] for x in (a, b))
+        np.matmul(left, right, out=out[part])
+
+    assert spread is not None
+    with single_threaded_blas:
+        spread(run, _cut(len(out), _STACKS))
+    return out
 
 
 def converted_blas(product: Product) -> np.ndarray:

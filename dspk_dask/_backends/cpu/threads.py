@@ -1,12 +1,13 @@
 """One BLAS thread for each task, since the scheduler already runs a task on every core."""
 
 import threading
+from contextlib import ContextDecorator
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
-class _SingleThreadedBlas:
+class _SingleThreadedBlas(ContextDecorator):
     """BLAS's limit is process-wide, so the first task in sets it and the last out restores it."""
 
     def __init__(self) -> None:

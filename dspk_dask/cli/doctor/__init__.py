@@ -49,7 +49,7 @@ def examine(device: str, scheduler: str | None, path: Path | None) -> Iterator[F
         for worker in sorted(set(workers) - set(with_gpu)):
             yield Finding(
                 "FAILED" if device == "gpu" or with_gpu else "skipped",
-                f"{worker}: {faults[worker]}",
+                f"{worker}: {faults[worker]}".replace('device="cpu"', "--device cpu"),
             )
         if with_gpu:
             answers = on_each(operations.results, "gpu", of=with_gpu)

@@ -51,7 +51,8 @@ def operations(move: Callable[[Any], Any]) -> dict[str, Callable[[], Any]]:
     peaks, batches = {"sample_index": [0, 350, 700]}, {"batch_size": 400, "fs": _RATE}
 
     def distances(metric: str) -> Callable[[], Any]:
-        return lambda: dk.pairwise_distances(points[:37], points[:50], metric=metric, p=3)
+        p = 3 if metric == "minkowski" else 2
+        return lambda: dk.pairwise_distances(points[:37], points[:50], metric=metric, p=p)
 
     def k_means() -> Any:
         return dk.KMeans(4, init=centres).fit(points).cluster_centers_

@@ -7,7 +7,7 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile

@@ -10,7 +10,7 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError, listed, warn_about_data
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, parsing

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask.io.channels import calibration, is_trigger, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, parsing

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspk_dask._errors import RecordingError
-from dspk_dask._types import positive_integer, positive_number
+from dspk_dask._numbers import positive_integer, positive_number
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Layout, Stream
 from dspk_dask.io.files import PinnedFile, parsing, read_exactly, unchanged

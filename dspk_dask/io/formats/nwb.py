@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 from dspk_dask.io.channels import calibration, group_numbers, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Samples, Stream, StreamKind
 from dspk_dask.io.files import PinnedFile, parsing

@@ -12,7 +12,7 @@ import xarray as xr
 
 from dspk_dask._errors import RecordingError
 from dspk_dask._limits import MAX_CHANNELS, MAX_HEADER_BYTES
-from dspk_dask._types import positive_integer
+from dspk_dask._numbers import positive_integer
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.description import Description, Stream
 from dspk_dask.io.files import PinnedFile, parsing

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dspk_dask._errors import warn_about_data
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 from dspk_dask.io.description import Description, Samples, Stream
 from dspk_dask.io.files import PinnedFile, parsing
 from dspk_dask.io.flat import FlatSamples

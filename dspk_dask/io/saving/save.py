@@ -15,7 +15,8 @@ from dspk_dask._graph import as_array, known_length
 from dspk_dask._graph.store import store
 from dspk_dask._labels import Labels, unwrap_signal
 from dspk_dask._limits import require_few_channels
-from dspk_dask._types import Array, Block, Signal, positive_number
+from dspk_dask._numbers import positive_number
+from dspk_dask._types import Array, Block, Signal
 from dspk_dask.io.arguments import sample_type
 from dspk_dask.io.formats import sidecar, zarr_store
 from dspk_dask.io.saved_labels import SavedLabels

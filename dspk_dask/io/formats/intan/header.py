@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Any, BinaryIO, NamedTuple
 
 from dspk_dask._limits import MAX_CHANNELS, MAX_HEADER_BYTES
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 
 MAGIC = 0xC6912702
 

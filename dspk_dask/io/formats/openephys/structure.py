@@ -12,7 +12,7 @@ import numpy as np
 
 from dspk_dask._errors import RecordingError, warn_about_data
 from dspk_dask._limits import MAX_CHANNELS
-from dspk_dask._types import positive_number
+from dspk_dask._numbers import positive_number
 from dspk_dask.io.channels import calibration, microvolts_per, unique_names
 from dspk_dask.io.description import Description, Stream, StreamKind
 from dspk_dask.io.files import parsing

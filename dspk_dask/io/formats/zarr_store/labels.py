@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from dspk_dask._errors import warn_about_data
-from dspk_dask._labels.time_index import is_in_seconds, sample_rate_of
-from dspk_dask._types import positive_number
+from dspk_dask._labels.rates import is_in_seconds, sample_rate_of
+from dspk_dask._numbers import positive_number
 from dspk_dask.io.formats.zarr_store.chunks import plain_chunks
 from dspk_dask.io.formats.zarr_store.metadata import Node
 from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, as_text

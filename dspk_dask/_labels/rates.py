@@ -1,0 +1,78 @@
+"""The sample rate that a signal's labels show."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from dspk_dask._labels.time_index import TimeIndex
+
+_GROUP_DIMS = ("segment", "run", "label")
+
+
+def is_in_seconds(time: xr.DataArray | xr.Variable) -> bool:
+    return time.dtype.kind in "iuf" and time.attrs.get("units") in ("s", "seconds")
+
+
+def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") -> float | None:
+    """The rate that a coordinate in known units shows, else the `sample_rate` attribute."""
+    if dim in _GROUP_DIMS:
+        raise ValueError(f"it runs along {dim!r}, and not along samples")
+    index = signal.xindexes.get(dim)
+    if isinstance(index, TimeIndex):
+        return index.rate / abs(index.samples.step)
+    stated = signal.attrs.get("sample_rate")
+    stated = None if stated is None else float(stated)
+    time = _times_along(signal, dim)
+    if time is None or time.size < 2 or time.dtype.kind not in "iufmM":
+        return stated
+
+    ticks = time.to_numpy()
+    in_seconds = is_in_seconds(time)
+    if ticks.dtype.kind in "mM":
+        ticks, in_seconds = (ticks - ticks[0]) / np.timedelta64(1, "s"), True
+    rounding = 2 * np.spacing(np.abs(ticks).max())
+    steps = np.diff(ticks.astype(np.float64))
+    step = steps.mean()
+    if not step or not np.abs(steps - step).max() <= 0.01 * abs(step) + rounding:
+        raise ValueError(
+            f"the samples are not evenly spaced along {dim!r} (steps run from {steps.min():g} to "
+            f"{steps.max():g}), so they have no sample rate. Select with a slice, or process the "
+            "whole signal first and select afterwards"
+        )
+    if not in_seconds:
+        if stated:
+            _require_unstrided(abs(float(step)), time.dtype.kind != "f", stated, dim)
+        return stated
+    shown = 1 / abs(float(step))
+    return stated if stated and math.isclose(stated, shown, rel_tol=1e-4) else shown
+
+
+def rate_if_known(signal: xr.DataArray) -> float | None:
+    """For a result's label, which is left out where the times are uneven or in doubt."""
+    try:
+        return sample_rate_of(signal)
+    except ValueError:
+        return None
+
+
+def _times_along(signal: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.Variable | None:
+    """Epochs that were cut from a recording may keep a `time` for each trial and lag."""
+    for name in ("time", dim):
+        if name in signal.coords and dim in (time := signal.coords.variables[name]).dims:
+            others = {other: 0 for other in time.dims if other != dim}
+            return time.isel(others) if others and time.size else time
+    return None
+
+
+def _require_unstrided(step: float, may_count: bool, stated: float, dim: Hashable) -> None:
+    """xarray keeps attributes through a strided slice. Times without units may betray that."""
+    in_seconds_or_ms = [step * stated, step * stated / 1000]
+    strides = [step, *in_seconds_or_ms] if may_count else in_seconds_or_ms
+    whole = {round(each) for each in strides if math.isclose(each, round(each), rel_tol=1e-4)}
+    if whole and 1 not in whole:
+        raise ValueError(
+            f"{dim!r} has no units and steps by {step:g}, as if samples had been skipped since the "
+            f"attribute sample_rate={stated:g} was set"
+        )
