@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,8 +46,7 @@ def run(folder: Path) -> Iterator[Line]:
             yield from _ten_times(client, name, operation, short, long)
             assert set(client.nthreads()) == workers, f"a worker restarted in {name}"
             assert not any(client.run(_spilled_bytes).values()), f"a worker spilled in {name}"
-        with LocalCluster(n_workers=1, **options) as one, Client(one, set_as_default=False) as solo:
-            yield from _two_against_one(client, solo, opened(short), long)
+        yield from _two_against_one(client, opened(short), long)
         yield _cost_of_a_task(short)
     yield _wide(noise_file(folder / "wide.bin", SAMPLES // 4, 4 * CHANNELS))
 
@@ -80,27 +80,22 @@ def _ten_times(
     )
 
 
-def _two_against_one(two: Client, one: Client, part: Any, path: Path) -> Iterator[Line]:
-    moments = dk.moments(part)
+def _two_against_one(client: Client, part: Any, path: Path) -> Iterator[Line]:
+    """One cluster serves both, since a second would take its idle time from the busy cores."""
     jobs = {
         "covariance": dk.covariance(opened(path)),
-        "whitening chain": whitening_chain(opened(path), moments),
+        "whitening chain": whitening_chain(opened(path), dk.moments(part)),
     }
+    schedulers = {"two": client.get, "one": partial(client.get, workers=[min(client.nthreads())])}
     for name, lazy in jobs.items():
-
-        def on(client: Client, lazy: Any = lazy) -> Callable[[], Any]:
-            def work() -> Any:
-                with dask.config.set(scheduler=client):
-                    return consume(lazy)
-
-            return work
-
-        times = race(
-            {"two": on(two), "one": on(one)},
-            lambda r: np.testing.assert_array_equal(*r.values()),
-            repeats=2,
-        )
+        contenders = {side: partial(_consume_on, get, lazy) for side, get in schedulers.items()}
+        times = race(contenders, lambda results: np.testing.assert_array_equal(*results.values()))
         yield Line(f"{name} on two workers", "one worker", times["two"], times["one"], 1.7)
+
+
+def _consume_on(scheduler: Callable[..., Any], lazy: Any) -> Any:
+    with dask.config.set(scheduler=scheduler):
+        return consume(lazy)
 
 
 def _cost_of_a_task(path: Path) -> Line:
