@@ -9,6 +9,7 @@ import numpy as np
 
 from dspk_dask._graph.arrays import is_lazy, stored
 from dspk_dask._graph.chunks import finer, in_steps, rechunked, slices_of, with_whole_axis
+from dspk_dask._graph.computing import compute
 from dspk_dask._graph.mapping import map_blocks
 from dspk_dask._graph.pieces import row_pieces
 from dspk_dask._graph.source import BLOCK_BYTES
@@ -33,6 +34,11 @@ def in_row_blocks(x: Array, most_rows: float = math.inf) -> da.Array:
     if math.isnan(x.shape[0]) or max(x.chunks[0]) <= most_rows:
         return x
     return rechunked(x, {0: finer(x.chunks[0], int(most_rows))})
+
+
+def computed_rows(x: Array, *, label: str) -> list[Block]:
+    """The blocks of whole rows, now, without the copy that would join them."""
+    return list(compute(*in_row_blocks(x).to_delayed().flat, label=label)) if is_lazy(x) else [x]
 
 
 def map_rows(

@@ -48,16 +48,17 @@ def of_covariance(covariance: np.ndarray, count: int) -> Directions:
 
 
 def of_points(
-    shares: list[np.ndarray], origin: np.ndarray, remainder: np.ndarray, count: int
+    shares: list[list[np.ndarray]], origin: np.ndarray, remainder: np.ndarray, count: int
 ) -> Directions | None:
     """Without forming the covariance, or None if that is needed after all.
 
     The points come in a share for each thread, and their mean is `origin + remainder`.
     """
-    n = sum(map(len, shares))
+    n = sum(len(points) for share in shares for points in share)
 
     def times(block: np.ndarray) -> np.ndarray:
-        parts = on_threads(lambda share: scatter_times(share, origin, block), shares)
+        rounded = np.ascontiguousarray(block, origin.dtype)
+        parts = on_threads(lambda share: scatter_times(share, origin, rounded), shares)
         off_centre = n * np.outer(remainder, remainder @ block)
         return (np.sum(parts, axis=0, dtype=float) - off_centre) / (n - 1)
 

@@ -9,7 +9,7 @@ from dspk_dask import _graph
 from dspk_dask._backends.cpu.cluster.scatter import sums_about
 from dspk_dask._backends.distance import distance_dtype
 from dspk_dask._estimators import refuse_underflow
-from dspk_dask._graph.rows import row_slices
+from dspk_dask._graph.rows import computed_rows, row_slices
 from dspk_dask._graph.threads import on_threads
 from dspk_dask._types import Array, is_cupy
 from dspk_dask.decomposition import eigen
@@ -34,9 +34,10 @@ def spectrum_of(x: Array, count_for: Callable[[float], int]) -> Spectrum:
     # Few, wide points take no more memory than their moments, and far less work.
     is_wide = n * distance_dtype(x.dtype).itemsize <= _MATRICES_HELD * 8 * n_features
     if is_wide and eigen.are_few(count, n_features) and not is_cupy(x):
-        (x,) = _graph.compute(x, label="PCA") if _graph.is_lazy(x) else (x,)
-        if found := _from_points(x, count):
+        blocks = computed_rows(x, label="PCA")
+        if found := _from_points(blocks, count):
             return found
+        x = np.concatenate(blocks) if _graph.is_lazy(x) else x
     state = moments(x.T)
     count, covariance = count_for(state.count), state.covariance(ddof=1)
     variances = covariance.diagonal().copy()
@@ -49,13 +50,18 @@ def spectrum_of(x: Array, count_for: Callable[[float], int]) -> Spectrum:
     return Spectrum(state.count, state.mean, variances, eigen.of_covariance(covariance, count))
 
 
-def _from_points(x: np.ndarray, count: int) -> Spectrum | None:
+def _from_points(blocks: list[np.ndarray], count: int) -> Spectrum | None:
     """None where only the moments will do."""
-    n, dtype = len(x), distance_dtype(x.dtype)
-    shares = [np.ascontiguousarray(x[rows], dtype) for rows in row_slices(n, -(-n // _SHARES))]
+    n, dtype = sum(map(len, blocks)), distance_dtype(blocks[0].dtype)
+    parts = [
+        np.ascontiguousarray(block[rows], dtype)
+        for block in blocks
+        for rows in row_slices(len(block), -(-n // _SHARES))
+    ]
+    shares = [parts[first::_SHARES] for first in range(min(_SHARES, len(parts)))]
     with np.errstate(all="ignore"):
+        some = np.concatenate([part[:: -(-n // _SAMPLED_POINTS)] for part in parts], dtype=float)
         # Taken about the first point, so that a constant comes out exact.
-        some = x[:: -(-n // _SAMPLED_POINTS)].astype(np.float64)
         origin = (some[0] + (some - some[0]).mean(axis=0)).astype(dtype)
         sums, squares = np.sum(on_threads(lambda share: sums_about(share, origin), shares), axis=0)
         remainder, scatter = sums / n, squares - sums * sums / n

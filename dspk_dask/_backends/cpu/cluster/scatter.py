@@ -16,23 +16,25 @@ _ROWS = 8
 _SPAN = 64  # Features summed on their own, since a long float32 sum of like terms drifts.
 
 
-def sums_about(points: np.ndarray, origin: np.ndarray) -> np.ndarray:
+def sums_about(blocks: list[np.ndarray], origin: np.ndarray) -> np.ndarray:
     """Each feature's `Σd` and `Σd²`, in float64, for `d = points − origin`."""
     sums = np.zeros((2, len(origin)))
-    _sums_about(plain_rows(points, origin.dtype), origin, sums)
+    for points in blocks:
+        _sums_about(plain_rows(points, origin.dtype), origin, sums)
     return sums
 
 
-def scatter_times(points: np.ndarray, origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def scatter_times(blocks: list[np.ndarray], origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """`dᵀ d vectors` for `d = points − origin`, in origin's type."""
     (n_features, width), dtype = vectors.shape, origin.dtype
-    points, out = plain_rows(points, dtype), np.empty(vectors.shape, dtype)
+    out = np.empty(vectors.shape, dtype)
     rows = aligned_empty(_ROWS * n_features, dtype)
     panel, totals = aligned_empty(2 * n_features * LANES, dtype).reshape(2, n_features, LANES)
     for first in range(0, width, LANES):
         columns, count = slice(first, first + LANES), min(LANES, width - first)
         panel[:, :count], panel[:, count:], totals[:] = vectors[:, columns], 0, 0
-        _scatter_times(points, origin, panel, rows, totals)
+        for points in blocks:
+            _scatter_times(plain_rows(points, dtype), origin, panel, rows, totals)
         out[:, columns] = totals[:, :count]
     return out
 
