@@ -25,9 +25,9 @@ from dspk_dask._graph.chunks import (
 )
 from dspk_dask._graph.computing import loaded
 from dspk_dask._graph.pieces import pieces_of
-from dspk_dask._graph.source import source_of
 from dspk_dask._graph.tasks import Tasks, add_task, array_of
 from dspk_dask._graph.threads import on_threads
+from dspk_dask._graph.tracing import source_of
 from dspk_dask._types import Array, Block
 
 Calls: TypeAlias = Mapping[Index, tuple[Any, ...]]

@@ -24,7 +24,7 @@ from dspk_dask._graph.grids import (
     lanes_of,
 )
 from dspk_dask._graph.recipes import as_first_pass
-from dspk_dask._graph.source import source_of
+from dspk_dask._graph.tracing import source_of
 from dspk_dask._types import Array, Block, is_cupy
 
 _MOST_CHAINED_PAIRS = 500_000

@@ -23,6 +23,9 @@ class Source:
     read: Callable[[int, int], Block]
     shape: tuple[int, int]
     dtype: np.dtype
+    halo: int = 0
+    """The samples on each side of a window that reading it costs too."""
+
     ndim = 2
 
     def __getitem__(self, index: tuple[Any, ...]) -> Block:
@@ -54,6 +57,7 @@ def from_source(
     meta: Block,
     name: str,
     token: str,
+    halo: int = 0,
     fuse_slices: bool = True,
 ) -> da.Array:
     """One task for each block, which calls `read(start, stop)` for all channels.
@@ -63,7 +67,7 @@ def from_source(
     blocks, and so has their bits even if the values depend on the window.
     """
     return da.from_array(
-        Source(read, shape, meta.dtype),
+        Source(read, shape, meta.dtype, halo),
         chunks=((shape[0],), chunks),
         name=f"dspk-{name}-{token}",
         asarray=False,
@@ -75,11 +79,3 @@ def from_source(
 
 def _whole_block(source: Source, index: tuple[slice, slice], *_: Any, **__: Any) -> Block:
     return source[index]
-
-
-def source_of(x: da.Array) -> Source | None:
-    """What `x` reads from, if it is still just as `from_source` made it, and not persisted."""
-    for argument, _ in getattr(getattr(x.dask, "layers", {}).get(x.name), "indices", ()):
-        if isinstance(argument, Source):
-            return argument
-    return None

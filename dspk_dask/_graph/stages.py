@@ -19,8 +19,9 @@ from dspk_dask._graph.arrays import is_lazy, known_length
 from dspk_dask._graph.chunks import coarser, largest, rechunked, spans_of, with_whole_axis
 from dspk_dask._graph.mapping import map_blocks
 from dspk_dask._graph.pieces import pieces_of
-from dspk_dask._graph.source import Source, from_source, source_of
+from dspk_dask._graph.source import Source, from_source
 from dspk_dask._graph.threads import on_threads
+from dspk_dask._graph.tracing import source_of
 from dspk_dask._graph.windows import Window, WindowGraph
 from dspk_dask._limits import require_fits_memory
 from dspk_dask._types import Array, Block, is_cupy
@@ -86,13 +87,13 @@ def map_stage(
     token = tokenize(step, x, chunks)
     if chunks is not None:
         return _from_windows(step, x, chunks, meta, token)
-    halo = stage.halo + (source.read.halo if source and isinstance(source.read, _Chain) else 0)
+    halo = stage.halo + (source.halo if source else 0)
     # Chunks shorter than the halo are computed together, which bounds the repeated work.
     sizes = coarser(x.chunks[-1], -(-halo // largest(x.chunks[-1])))
     if source is None:
         result = _from_windows(step, x, sizes, meta, token)
     else:
-        read, shape = _Chain(source, step, halo), (n_channels, x.shape[-1])
+        read, shape = _Chain(source, step), (n_channels, x.shape[-1])
         result = from_source(
             read,
             shape=shape,
@@ -100,6 +101,7 @@ def map_stage(
             meta=meta,
             name=stage.name,
             token=token,
+            halo=halo,
             fuse_slices=False,
         )
     return rechunked(result, {-1: x.chunks[-1]})
@@ -135,7 +137,6 @@ class _Chain:
 
     source: Source
     step: _Step
-    halo: int
 
     def __call__(self, start: int, stop: int) -> Block:
         window = self.step.window_for(start, stop, self.source.shape[1], slice(None))

@@ -15,8 +15,8 @@ from dspk_dask._graph.arrays import is_lazy, viewed_in_pieces
 from dspk_dask._graph.chunks import Chunks, Index, edges_of, indices_of, with_whole_axis
 from dspk_dask._graph.computing import now
 from dspk_dask._graph.pieces import pieces_of
-from dspk_dask._graph.source import source_of
 from dspk_dask._graph.tasks import Tasks, add_task, array_of
+from dspk_dask._graph.tracing import source_of
 from dspk_dask._types import Array, Block
 
 

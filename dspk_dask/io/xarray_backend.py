@@ -26,7 +26,7 @@ class RecordingBackend(BackendEntrypoint):
         self, filename_or_obj: Any, *, drop_variables: Any = None, **options: Any
     ) -> xr.Dataset:
         """`options` are those of `open_recording`, except `chunks` and `device`."""
-        from dspk_dask._graph.source import source_of
+        from dspk_dask._graph.tracing import source_of
         from dspk_dask.io.opening import open_recording
 
         if options.get("device", "cpu") != "cpu":

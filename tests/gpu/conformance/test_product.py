@@ -49,7 +49,9 @@ def test_several_gpus_without_dask_cuda_is_an_error(cp, monkeypatch):
 
 
 def test_a_client_without_a_gpu_drives_a_cluster(cp, gpu_cluster, rec):
-    line = "-m dspk_dask whiten sim.bin -o w.bin --out-dtype int8 --scale 200 --device gpu --scheduler"
+    line = (
+        "-m dspk_dask whiten sim.bin -o w.bin --out-dtype int8 --scale 200 --device gpu --scheduler"
+    )
     done = without_a_gpu(*line.split(), gpu_cluster.scheduler.address)
     assert ("2 GPU workers" in done.stdout, "clipped" in done.stderr) == (True, True)
     white = dk.whiten(dk.reference(dk.bandpass(rec, 300, 6000)), neighbors=32)
