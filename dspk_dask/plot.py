@@ -98,8 +98,10 @@ def templates(templates: Signal, *, ax: Axes | None = None) -> Axes:
         ax.add_collection(LineCollection(lines, colors=[colour], linewidths=0.9))
     ax.autoscale()
     _name_ticks(ax.xaxis, names)
-    ax.locator_params(axis="y", integer=True)
-    ax.set(xlabel="label", ylabel="site")
+    channels: Any = getattr(templates, "coords", {}).get("channel")
+    is_named = getattr(channels, "dims", None) == ("site",)
+    _name_ticks(ax.yaxis, channels.to_numpy() if is_named else np.arange(n_sites))
+    ax.set(xlabel="label", ylabel="channel" if is_named else "site")
     return ax
 
 

@@ -17,7 +17,7 @@ def is_in_seconds(time: xr.DataArray | xr.Variable) -> bool:
 
 def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") -> float | None:
     """The rate that a coordinate in known units shows, else the `sample_rate` attribute."""
-    if dim in _GROUP_DIMS:
+    if str(dim).removesuffix("_2") in _GROUP_DIMS:
         raise ValueError(f"it runs along {dim!r}, and not along samples")
     index = signal.xindexes.get(dim)
     if isinstance(index, TimeIndex):

@@ -15,6 +15,8 @@ from dspk_dask.signal.arguments import checked_signal
 @over_datasets
 def calibrate(rec: Signal) -> Signal:
     """float32 microvolts, from the `gain` and `offset` coordinates, which are then dropped."""
+    if getattr(rec, "dims", None) == ("channel",):  # Such as noise levels.
+        return calibrate(rec.expand_dims("value", axis=-1)).squeeze("value")
     data, labels, n_channels = checked_signal(rec)
     stage = _Calibration(*to_microvolts(labels, n_channels))
     return in_microvolts(labels).signal(_graph.map_stage(stage, data, np.dtype(np.float32)))

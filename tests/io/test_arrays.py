@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import pytest
@@ -95,3 +96,10 @@ def test_times_in_seconds_keep_their_start():
     assert dk.as_recording(stored).time[0] == 2.5
     assert dk.as_recording(rec, sample_rate=10).time[0] == 0.5
     assert dk.as_recording(stored, sample_rate=20).time[1] == 0.05
+
+
+def test_a_task_carries_no_more_of_an_array_than_its_own_block():
+    x = np.random.default_rng(0).integers(-99, 99, (4, 100_000), np.int16)
+    clean = dk.bandpass(dk.as_recording(x, sample_rate=30_000, chunks=10_000), 300, 6000)
+    tasks = dict(dk.covariance(clean).data.dask).values()
+    assert sum(len(cloudpickle.dumps(task)) for task in tasks) < 1.5 * x.nbytes

@@ -73,3 +73,9 @@ def test_components_can_be_whitened_again(rec):
     matrix = dk.whitening_matrix(dk.covariance(white), method="pca")
     assert matrix.dims == ("component", "component_2")
     np.testing.assert_allclose(dk.covariance(dk.mix_channels(white, matrix)), np.eye(3), atol=1e-5)
+
+
+def test_a_value_for_each_channel_can_be_calibrated(rec):
+    levels = dk.calibrate(dk.noise_levels(rec))
+    assert (levels.dims, levels.attrs["units"]) == (("channel",), "uV")
+    np.testing.assert_allclose(levels, dk.noise_levels(dk.calibrate(rec)), rtol=1e-6)

@@ -62,3 +62,5 @@ def test_templates_follow_their_dimensions_and_labels():
     assert drawn(templates.sel(label=[4, 2])) == (["4", "2"], {(4, 9)}, [colours[4], colours[2]])
     assert drawn(templates.sel(label=3)) == (["3"], {(4, 9)}, [colours[3]])
     assert drawn(templates.isel(site=0).T) == (list("01234"), {(1, 9)}, colours)
+    named = templates.assign_coords(channel=("site", list("abcd")))
+    assert ticks(dk.plot.templates(named, ax=new_axes()).yaxis) == list("abcd")

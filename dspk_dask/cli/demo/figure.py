@@ -35,5 +35,5 @@ def draw(found: Found, marks: str) -> Figure:
     early = times < _RASTER_SECONDS
     ax = plot.peaks(found.peaks.isel(peak=early), labels=labels[early], ax=axes[0, 2])
     ax.set_title("The first peaks, by cluster")
-    plot.templates(found.templates[order], ax=axes[1, 2]).set_title("Templates")
+    plot.templates(found.templates[order].drop_vars("label"), ax=axes[1, 2]).set_title("Templates")
     return figure
