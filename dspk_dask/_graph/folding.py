@@ -7,8 +7,8 @@ from typing import Any
 
 from dspk_dask._graph.arrays import is_lazy, viewed_in_pieces
 from dspk_dask._graph.chunks import Index, indices_of, largest, whole_along
-from dspk_dask._graph.computing import like_input
-from dspk_dask._graph.grids import Grid, PerSlice, arguments_of, grid_of, lanes_of
+from dspk_dask._graph.computing import like_input, loaded
+from dspk_dask._graph.grids import Grid, PerPosition, PerSlice, arguments_of, grid_of, lanes_of
 from dspk_dask._graph.merging import merge_in_tree, merged
 from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._types import Array, Block, is_cupy
@@ -52,6 +52,7 @@ def fold(
     n_merged = math.prod(map(len, chunks)) if len(chunks[-1]) > 1 else 0
     if not is_lazy(x) and not is_cupy(x) and n_merged * state_bytes > _MOST_HELD_BYTES:
         data = viewed_in_pieces(x, chunks)  # Threads hold all the states, and a graph only a few.
+        operands = tuple(map(_in_memory, operands))
     grid = grid_of(data, chunks, name, summarize, merge, finish, shape, operands, finally_with)
     arguments = arguments_of(grid, (data, *operands))
     last_arguments = arguments_of(grid, [PerSlice(array) for array in finally_with])
@@ -62,6 +63,13 @@ def fold(
         total = merge_in_tree(partial(_merge_group, grid, merge, (number,)), of_lane, state_bytes)
         calls[*lane, 0] = (total, *last_arguments((*lane, 0)))
     return like_input(grid.assemble(finish, calls, [(size,) for size in shape], meta), x)
+
+
+def _in_memory(operand: Any) -> Any:
+    """Its chunks, which may be of unknown size, then need not match the pieces."""
+    return (
+        PerPosition(loaded(operand.vector)) if isinstance(operand, PerPosition) else loaded(operand)
+    )
 
 
 def _merge_group(

@@ -1,7 +1,8 @@
 """Finding the `Source` that a lazy array reads, also through plain slices.
 
 A verb can then read any window straight from it, so that no block waits in memory for a neighbour.
-Whatever is not recognised here takes the general path, which gives the same values.
+Whatever is not recognised here takes the general path. The two can differ in the last bit of a
+filtered value, which depends on its window.
 """
 
 from dataclasses import dataclass

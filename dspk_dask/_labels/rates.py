@@ -8,6 +8,7 @@ import xarray as xr
 
 from dspk_dask._labels.time_index import TimeIndex
 
+_SECONDS = {"s": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _GROUP_DIMS = ("segment", "run", "label")
 
 
@@ -29,9 +30,10 @@ def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") ->
         return stated
 
     ticks = time.to_numpy()
-    in_seconds = is_in_seconds(time)
+    units = time.attrs.get("units")
+    seconds = _SECONDS.get(str(units))
     if ticks.dtype.kind in "mM":
-        ticks, in_seconds = (ticks - ticks[0]) / np.timedelta64(1, "s"), True
+        ticks, seconds = (ticks - ticks[0]) / np.timedelta64(1, "s"), 1
     rounding = 2 * np.spacing(np.abs(ticks).max())
     steps = np.diff(ticks.astype(np.float64))
     step = steps.mean()
@@ -41,11 +43,11 @@ def sample_rate_of(signal: xr.DataArray | xr.Dataset, dim: Hashable = "time") ->
             f"{steps.max():g}), so they have no sample rate. Select with a slice, or process the "
             "whole signal first and select afterwards"
         )
-    if not in_seconds:
-        if stated:
-            _require_unstrided(abs(float(step)), time.dtype.kind != "f", stated, dim)
+    if seconds is None:
+        if stated and units is None:
+            _require_unstrided(abs(float(step)), stated, dim)
         return stated
-    shown = 1 / abs(float(step))
+    shown = 1 / abs(float(step) * seconds)
     return stated if stated and math.isclose(stated, shown, rel_tol=1e-4) else shown
 
 
@@ -66,10 +68,9 @@ def _times_along(signal: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.Variabl
     return None
 
 
-def _require_unstrided(step: float, may_count: bool, stated: float, dim: Hashable) -> None:
+def _require_unstrided(step: float, stated: float, dim: Hashable) -> None:
     """xarray keeps attributes through a strided slice. Times without units may betray that."""
-    in_seconds_or_ms = [step * stated, step * stated / 1000]
-    strides = [step, *in_seconds_or_ms] if may_count else in_seconds_or_ms
+    strides = [step, *(step * seconds * stated for seconds in _SECONDS.values())]
     whole = {round(each) for each in strides if math.isclose(each, round(each), rel_tol=1e-4)}
     if whole and 1 not in whole:
         raise ValueError(

@@ -6,7 +6,7 @@ from dspk_dask import _graph
 from dspk_dask._backends import backend_of, empty_like_blocks
 from dspk_dask._backends.signal import signal_primitives
 from dspk_dask._graph.arrays import viewed_in_pieces
-from dspk_dask._graph.chunks import in_steps, rechunked
+from dspk_dask._graph.chunks import in_steps, rechunked, slices_of
 from dspk_dask._graph.pieces import pieces_of
 from dspk_dask._types import Array, Block, signal_dtype
 from dspk_dask.signal.arguments import each_signal
@@ -15,15 +15,17 @@ WINDOWS = 16
 WINDOW_SAMPLES = 4096
 _TASKS = 4
 _NORMAL_MAD = 0.6745
-_NEGLIGIBLE = 1e-6
+_FAR = 1e6  # in noise levels
+_MANY = 0.01
+_VALUES_AT_ONCE = 2**21
 
 
 def level_and_noise(x: Array) -> Array:
-    """A lazy `(..., channel, 3)` array: the median, the noise, and the mean deviation.
+    """A lazy `(..., channel, 3)` array: the median, the noise, and the share of far samples.
 
     The noise is the median absolute deviation / 0.6745. All of a short signal is used.
     """
-    n_samples = _graph.known_length(x, -1, "the noise level")
+    *_, n_samples = (_graph.known_length(x, axis, "the noise level") for axis in range(x.ndim))
     if n_samples == 0:
         raise ValueError("x has no samples")
     if n_samples > WINDOWS * WINDOW_SAMPLES:
@@ -34,7 +36,7 @@ def level_and_noise(x: Array) -> Array:
         rows = viewed_in_pieces(x, pieces_of(x, whole=x.ndim - 1))
     meta = empty_like_blocks(x, np.float64, x.ndim)
     return _graph.map_blocks(
-        _of_rows, rows, name="noise", meta=meta, whole_axes=[-1], lengths={-1: 3}
+        _of_block, rows, name="noise", meta=meta, whole_axes=[-1], lengths={-1: 3}
     )
 
 
@@ -63,15 +65,22 @@ def _planar(window: Block, _: None = None) -> Block:
     return window.astype(_exact_float(window.dtype), order="C", copy=False)
 
 
-def _of_rows(block: Block) -> Block:
-    xp, medians = backend_of(block).xp, signal_primitives(block).medians
-    if block.size == 0:
-        return xp.empty((*block.shape[:-1], 3))
-    rows = _planar(block).reshape(-1, block.shape[-1])
+def _of_block(block: Block) -> Block:
+    out = backend_of(block).xp.empty((*block.shape[:-1], 3))
+    if block.size:
+        step = max(_VALUES_AT_ONCE * len(block) // block.size, 1)
+        for part in slices_of(in_steps(len(block), step)):
+            rows = _planar(block[part]).reshape(-1, block.shape[-1])
+            out[part] = _of_rows(rows).reshape(out[part].shape)
+    return out
+
+
+def _of_rows(rows: Block) -> Block:
+    xp, medians = backend_of(rows).xp, signal_primitives(rows).medians
     with np.errstate(invalid="ignore", over="ignore"):
         level = medians(rows)
         deviations = abs(rows - level[:, None].astype(rows.dtype))
-        noise, mean = medians(deviations) / _NORMAL_MAD, deviations.mean(axis=1).astype(np.float64)
-        # A filter leaves mere rounding where a channel was blanked or stuck.
-        noise = xp.where(xp.isfinite(mean) & (noise < _NEGLIGIBLE * mean), 0.0, noise)
-    return xp.stack([level, noise, mean], axis=1).reshape(*block.shape[:-1], 3)
+        noise = medians(deviations) / _NORMAL_MAD
+        far_share = (deviations > (_FAR * noise).astype(rows.dtype)[:, None]).mean(axis=1)
+    # A filter leaves mere rounding where a channel was blanked or stuck.
+    return xp.stack([level, xp.where(far_share > _MANY, 0.0, noise), far_share], axis=1)

@@ -32,7 +32,8 @@ def snippets(
     """Samples `-before` to `after - 1` around each peak, as `(peak, site, lag)` floats.
 
     Only stretches that hold peaks are read, each once. Beyond the ends there are zeros. A
-    Dataset gives a dict. The result keeps the coordinates of `peaks`, such as `time`.
+    Dataset gives a dict. The result keeps the coordinates of `peaks`, such as `time`;
+    one whose name is taken gets the prefix `peak_`.
 
     Parameters
     ----------
@@ -127,7 +128,9 @@ def _labelled(
         elif name in ("gain", "offset") and len(shared := np.unique(variable)) == 1:
             coords[name] = shared[0]
     variable = xr.Variable(("peak", "site", "lag"), clips)
-    coords |= {**coordinates_of(peaks), "channel_index": index}
+    coords["channel_index"] = index
+    for name, of_peak in coordinates_of(peaks).items():
+        coords[f"peak_{name}" if name in coords or name == "site" else name] = of_peak
     return xr.DataArray(variable, coords, name=labels.name, attrs=dict(labels.attrs))
 
 

@@ -42,10 +42,10 @@ def _measured(x: Array) -> np.ndarray:
 
 def _checked_noise(x: Array, names: np.ndarray) -> np.ndarray:
     """The noise levels, with a warning where they would make the peaks meaningless."""
-    level, noise, mean_deviation = np.moveaxis(_measured(x), -1, 0)
+    level, noise, far_share = np.moveaxis(_measured(x), -1, 0)
     faults = {
         "is mostly constant, so it has no noise level and is skipped: pass noise=": (noise == 0)
-        & (mean_deviation > 0),
+        & (far_share > 0),
         "is not centred on zero, from where peaks are measured: high-pass x first": (noise > 0)
         & (abs(level) > _FARTHEST_LEVEL * noise),
     }
@@ -92,7 +92,7 @@ def detect_peaks(
     if sign not in _SIGNS:
         raise ValueError(f"sign must be 'neg', 'pos' or 'both', not {sign!r}")
     data, labels, n_channels = checked_signal(x)
-    n_samples = _graph.known_length(data, -1, "detect_peaks")
+    *_, n_samples = (_graph.known_length(data, axis, "detect_peaks") for axis in range(data.ndim))
     rate, threshold = checked_rate(labels, sample_rate), positive_number(threshold, "threshold")
     reach = math.floor(positive_number(exclude_ms, "exclude_ms", or_zero=True) * rate / 1000 + 1e-6)
     reach = min(reach, n_samples)

@@ -15,14 +15,22 @@ def rec():
     return recording(noise((3, 30_000)), 7000, gain=np.full(3, 0.5))
 
 
-@pytest.mark.parametrize("times", [SAMPLES, SAMPLES / RATE, SAMPLES * 1000 / RATE])
+@pytest.mark.parametrize(
+    "times", [SAMPLES, *(SAMPLES * (unit / RATE) for unit in (1, 1e3, 1e6, RATE))]
+)
 def test_a_stride_of_times_without_units_puts_the_rate_in_doubt(rec, times):
     plain = rec.assign_coords(time=("time", times))
     np.testing.assert_array_equal(dk.highpass(plain, 300), dk.highpass(rec, 300))
     with pytest.raises(ValueError, match=r"as if samples had been skipped.*pass sample_rate="):
-        dk.highpass(plain[:, ::30], 10)
+        dk.highpass(plain[:, ::20], 10)
+    expected = dk.highpass(rec[:, ::20], 10)
+    np.testing.assert_array_equal(dk.highpass(plain[:, ::20], 10, sample_rate=1500), expected)
+
+
+def test_times_in_other_units_show_the_rate(rec):
+    in_ms = rec.assign_coords(time=("time", SAMPLES * 1000 / RATE, {"units": "ms"}))
     expected = dk.highpass(rec[:, ::30], 10)
-    np.testing.assert_array_equal(dk.highpass(plain[:, ::30], 10, sample_rate=1000), expected)
+    np.testing.assert_allclose(dk.highpass(in_ms[:, ::30], 10), expected, atol=1e-5)
 
 
 def test_epochs_of_a_strided_recording_have_its_rate(rec):
@@ -50,6 +58,7 @@ def test_a_mask_must_have_the_signals_times(rec):
     dk.covariance(rec[:, :500], where=mask(rec.time[:500]))
     with pytest.raises(ValueError, match="differ in their 'time'"):
         dk.covariance(rec[:, :500], where=mask(rec.time[1:501]))
+    dk.covariance(xr.DataArray(rec.values), where=xr.DataArray(SAMPLES > 5))
     with pytest.raises(ValueError, match="runs along 'channel'"):
         dk.covariance(rec[:, :3], where=rec.channel > 0)
 

@@ -182,3 +182,23 @@ def test_peaks_of_another_signal_are_noticed():
     trials = xr.concat([rec, -rec], "trial")
     with pytest.raises(ValueError, match="several values of 'trial'"):
         dk.snippets(trials[0], dk.detect_peaks(trials, threshold=2))
+
+
+def test_one_huge_sample_does_not_move_the_noise_level():
+    x = noise((3, 6000), spread=1)
+    x[2, 7] = 1e30
+    np.testing.assert_allclose(dk.noise_levels(x), 1, rtol=0.05)
+
+
+def test_a_peaks_coordinate_does_not_replace_the_sites():
+    rec = recording(noise((4, 3000)))
+    peaks = dk.detect_peaks(rec, threshold=2.5)
+    clips = dk.snippets(rec, peaks.assign_coords(x=peaks.channel_index * 0.5))
+    assert (clips.x.dims, clips.peak_x.dims) == (("site",), ("peak",))
+
+
+@pytest.mark.parametrize("operation", [dk.noise_levels, dk.bad_channels, dk.detect_peaks])
+def test_an_unknown_number_of_trials_is_named(operation):
+    x = da.ones((4, 3, 100), chunks=2)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        operation(x[x[:, 0, 0] > 0])

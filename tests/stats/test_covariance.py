@@ -153,7 +153,8 @@ def test_an_array_whose_states_would_not_fit_is_folded_as_a_graph(monkeypatch):
     monkeypatch.setattr("dspk_dask._graph.pieces._SMALLEST_BYTES", 0)
     on_threads = dk.covariance(x, where=mask)
     monkeypatch.setattr("dspk_dask._graph.folding._MOST_HELD_BYTES", 0)
-    as_graph = dk.covariance(x, where=mask)
+    lazy = da.from_array(mask, 999)
+    as_graph = dk.covariance(x, where=lazy[lazy | True])  # Its chunks are of unknown size.
     assert isinstance(as_graph, np.ndarray)
     np.testing.assert_array_equal(as_graph, on_threads)
     np.testing.assert_allclose(as_graph[1], np.cov(x[1][:, mask], ddof=0))
