@@ -83,15 +83,10 @@ def storable(x: Block) -> np.ndarray:
 
 def stored(x: Block, chunks: Chunks) -> da.Array:
     """An in-memory array as NumPy blocks in a graph, which may be computed later and elsewhere."""
-    x = storable(x)
+    x, tasks, places = storable(x), Tasks(), [slices_of(sizes) for sizes in chunks]
     # Dask hashes memory without its strides, so it takes a square for its transpose.
     token = tokenize(x, x.strides, chunks) if x.nbytes <= BLOCK_BYTES else uuid.uuid4().hex
-    return views_in_graph(x, chunks, f"dspk-operand-{token}")
-
-
-def views_in_graph(x: Block, chunks: Chunks, name: str) -> da.Array:
-    """Each block is an uncopied view, so a cluster sends a task only the samples that it needs."""
-    tasks, places = Tasks(), [slices_of(sizes) for sizes in chunks]
+    name = f"dspk-operand-{token}"
     for index in indices_of(chunks):
         place = tuple(along[k] for along, k in zip(places, index, strict=True))
         add_shared(tasks, (name, *index), x[place])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import TaskRef
 from dask.tokenize import tokenize
 
 from dspk_dask._graph.arrays import is_lazy, storable
@@ -200,7 +200,7 @@ class _Graph:
         if (source := source_of(array)) is not None:
             # Read inside each task that needs it, a block never waits in a worker's memory.
             spans = spans_of(array.chunks[1])
-            return lambda index: Task(None, source.read, *spans[index[1] if 1 in axes else 0])
+            return lambda index: source.task(*spans[index[1] if 1 in axes else 0])
         self._inputs.append(array)
 
         def reference(index: Index) -> TaskRef:

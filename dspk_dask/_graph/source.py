@@ -1,11 +1,14 @@
 """A lazy `(channel, time)` array from a function that reads any window of it."""
 
+import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task
 
 from dspk_dask._types import Block
 
@@ -26,7 +29,18 @@ class Source:
     halo: int = 0
     """The samples on each side of a window that reading it costs too."""
 
+    holds_samples: bool = False
+    """If so, `read.cut_to(start, stop)` is a reader that holds only what that window needs."""
+
     ndim = 2
+
+    def cut_to(self, start: int, stop: int) -> "Source":
+        read: Any = self.read
+        return replace(self, read=read.cut_to(start, stop)) if self.holds_samples else self
+
+    def task(self, start: int, stop: int, key: Any = None) -> Task:
+        """Reads one window. A cluster sends it no other samples."""
+        return Task(key, self.cut_to(start, stop).read, start, stop)
 
     def __getitem__(self, index: tuple[Any, ...]) -> Block:
         at = [position for position, part in enumerate(index) if part is not None][1]
@@ -58,18 +72,25 @@ def from_source(
     name: str,
     token: str,
     halo: int = 0,
+    holds_samples: bool = False,
     fuse_slices: bool = True,
 ) -> da.Array:
     """One task for each block, which calls `read(start, stop)` for all channels.
 
-    `read` must pickle small, accept any window inside the array, and return blocks like `meta`.
-    `token` must change whenever the values would. Without `fuse_slices`, a slice is cut from whole
-    blocks, and so has their bits even if the values depend on the window.
+    `read` must accept any window inside the array, return blocks like `meta`, and pickle small
+    unless it `holds_samples`. `token` must change whenever the values would. Without
+    `fuse_slices`, a slice is cut from whole blocks, and so has their bits even if the values depend
+    on the window.
     """
+    source, name = Source(read, shape, meta.dtype, halo, holds_samples), f"dspk-{name}-{token}"
+    if holds_samples:
+        both = da.core.normalize_chunks(((shape[0],), chunks), shape)
+        graph = HighLevelGraph({name: _HeldLayer(name, source, both[1])}, {name: set()})
+        return da.Array(graph, name, both, meta=meta)
     return da.from_array(
-        Source(read, shape, meta.dtype, halo),
+        source,
         chunks=((shape[0],), chunks),
-        name=f"dspk-{name}-{token}",
+        name=name,
         asarray=False,
         meta=meta,
         inline_array=True,
@@ -79,3 +100,26 @@ def from_source(
 
 def _whole_block(source: Source, index: tuple[slice, slice], *_: Any, **__: Any) -> Block:
     return source[index]
+
+
+class _HeldLayer(MaterializedLayer):
+    """A blockwise layer would give every task all the samples."""
+
+    made_from: tuple[Source, tuple[int, ...]] | None = None
+
+    def __init__(self, name: str, source: Source, sizes: tuple[int, ...]) -> None:
+        spans = enumerate(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+        super().__init__({(name, 0, k): source.task(*span, (name, 0, k)) for k, span in spans})
+        self.made_from = source, sizes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "made_from"}
+
+
+def made_from(layer: Any) -> tuple[Source, tuple[int, ...]] | None:
+    """The source and the chunks along time of a graph's layer, if `from_source` made it."""
+    for argument, _ in getattr(layer, "indices", ()):
+        if isinstance(argument, Source):
+            (places,) = layer.io_deps.values()
+            return argument, places.chunks[1]
+    return getattr(layer, "made_from", None)

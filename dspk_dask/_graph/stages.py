@@ -102,6 +102,7 @@ def map_stage(
             name=stage.name,
             token=token,
             halo=halo,
+            holds_samples=source.holds_samples,
             fuse_slices=False,
         )
     return rechunked(result, {-1: x.chunks[-1]})
@@ -142,6 +143,10 @@ class _Chain:
         window = self.step.window_for(start, stop, self.source.shape[1], slice(None))
         samples = self.source.read(window.start, window.stop)
         return self.step(samples, window.argument, owned=isinstance(self.source.read, _Chain))
+
+    def cut_to(self, start: int, stop: int) -> "_Chain":
+        window = self.step.window_for(start, stop, self.source.shape[1], slice(None))
+        return _Chain(self.source.cut_to(window.start, window.stop), self.step)
 
 
 def _interleaved(like: Block, shape: tuple[int, ...], dtype: np.dtype) -> Block:

@@ -5,7 +5,7 @@ Whatever is not recognised here takes the general path. The two can differ in th
 filtered value, which depends on its window.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -14,7 +14,7 @@ from dask.array.chunk import getitem
 from dask.task_spec import Alias, TaskRef
 
 from dspk_dask._graph.chunks import Sizes, edges_of, in_steps, spans_of
-from dspk_dask._graph.source import Source
+from dspk_dask._graph.source import Source, made_from
 from dspk_dask._types import Block
 
 
@@ -27,13 +27,10 @@ def source_of(x: da.Array) -> Source | None:
     ):
         slicings.append(graph.layers[name])
         (name,) = graph.dependencies[name]
-    layer: Any = getattr(graph, "layers", {}).get(name)
-    found = [each for each, _ in getattr(layer, "indices", ()) if isinstance(each, Source)]
-    if not found or not slicings:
-        return found[0] if found else None
-    (places,) = layer.io_deps.values()
-    is_matrix = x.ndim == 2 and x.numblocks[0] == 1
-    return _sliced(found[0], places.chunks[1], x, slicings) if is_matrix else None
+    found = made_from(getattr(graph, "layers", {}).get(name))
+    if found is None or not slicings:
+        return found and found[0]
+    return _sliced(*found, x, slicings) if x.ndim == 2 and x.numblocks[0] == 1 else None
 
 
 def _sliced(source: Source, sizes: Sizes, x: da.Array, slicings: list[Any]) -> Source | None:
@@ -53,7 +50,7 @@ def _sliced(source: Source, sizes: Sizes, x: da.Array, slicings: list[Any]) -> S
         return None
     ((rows, first),) = places
     part = _Part(source, slice(rows.start, rows.stop, rows.step), first, max(sizes))
-    return Source(part, x.shape, x.dtype, source.halo)
+    return replace(source, read=part, shape=x.shape)
 
 
 def _step_back(task: Any) -> tuple[Any, slice, slice] | None:
@@ -93,6 +90,9 @@ class _Part:
                 out = np.empty_like(piece, order="C", shape=(stop - start, n_rows)).T
             out[:, low:high] = piece
         return out
+
+    def cut_to(self, start: int, stop: int) -> "_Part":
+        return replace(self, source=self.source.cut_to(self.first + start, self.first + stop))
 
     def _read(self, start: int, stop: int) -> Block:
         return self.source.read(self.first + start, self.first + stop)[self.rows]

@@ -105,7 +105,7 @@ class WindowGraph:
         if self._source is None:
             samples = Task(None, _joined, *self._pieces(leading, window.start, window.stop))
         else:
-            samples = Task(None, self._source.read, window.start, window.stop)
+            samples = self._source.task(window.start, window.stop)
         argument = DataNode(None, window.argument)
         add_task(self._tasks, (self._name, *place), function, samples, argument)
 

@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -9,14 +10,12 @@ import numpy as np
 import xarray as xr
 
 from dspk_dask._backends import device_of
-from dspk_dask._graph.arrays import views_in_graph
-from dspk_dask._graph.chunks import in_steps
-from dspk_dask._graph.source import samples_per_block
+from dspk_dask._graph.source import from_source, samples_per_block
 from dspk_dask._labels.rates import is_in_seconds, sample_rate_of
 from dspk_dask._labels.time_index import TimeIndex, time_coordinates
 from dspk_dask._limits import require_few_channels
 from dspk_dask._numbers import positive_number
-from dspk_dask._types import Array, require_real
+from dspk_dask._types import Array, Block, require_real
 from dspk_dask.io.arguments import block_length
 from dspk_dask.io.interop.incoming import described
 from dspk_dask.io.memmaps import in_file
@@ -106,11 +105,31 @@ def _blocks(array: Any, chunks: Any) -> Array:
             samples, rows, chunks if chunks == "auto" else length * abs(step), "cpu"
         )
         return stored[:, ::step]
-    # Hashing the samples would read them all.
-    name = f"dspk-array-{uuid.uuid4().hex}"
-    plain = np.asarray(array) if isinstance(array, np.ndarray) else array
-    blocks = views_in_graph(plain, (array.shape[:1], in_steps(array.shape[1], length)), name)
-    return blocks.astype(native)
+    return from_source(
+        _Windows(array),
+        shape=array.shape,
+        chunks=length,
+        meta=_Windows(array)(0, 0)[:0].copy(),
+        name="array",
+        # Hashing the samples would read them all.
+        token=uuid.uuid4().hex,
+        holds_samples=True,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Windows:
+    array: Block
+    first: int = 0
+
+    def cut_to(self, start: int, stop: int) -> "_Windows":
+        return _Windows(self.array[:, start - self.first : stop - self.first], start)
+
+    def __call__(self, start: int, stop: int) -> Block:
+        window = self.cut_to(start, stop).array
+        if isinstance(window, np.ndarray):
+            return np.asarray(window, window.dtype.newbyteorder("="))
+        return window
 
 
 def _checked(array: Any) -> Array:

@@ -101,5 +101,10 @@ def test_times_in_seconds_keep_their_start():
 def test_a_task_carries_no_more_of_an_array_than_its_own_block():
     x = np.random.default_rng(0).integers(-99, 99, (4, 100_000), np.int16)
     clean = dk.bandpass(dk.as_recording(x, sample_rate=30_000, chunks=10_000), 300, 6000)
-    tasks = dict(dk.covariance(clean).data.dask).values()
-    assert sum(len(cloudpickle.dumps(task)) for task in tasks) < 1.5 * x.nbytes
+    for result in (clean, dk.covariance(clean), dk.covariance(clean[1:, 500:])):
+        graph = result.data.dask
+        assert sum(len(cloudpickle.dumps(task)) for task in graph.values()) < 1.5 * x.nbytes
+        assert len(cloudpickle.dumps(graph)) < 1.5 * x.nbytes
+        sent = cloudpickle.loads(cloudpickle.dumps(result))
+        np.testing.assert_array_equal(sent, result)
+    assert len(clean.data.dask) == 10
