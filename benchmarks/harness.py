@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 REPEATS = 3
 
 
@@ -60,15 +62,20 @@ def race(
     repeats: int = REPEATS,
 ) -> dict[str, float]:
     """Each contender's best time, interleaved, after a warm-up whose answers `agree` checks."""
-    agree({name: contender() for name, contender in contenders.items()})
+    agree({name: _timed(contender)[0] for name, contender in contenders.items()})
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, contender in contenders.items():
-            _let_blas_threads_sleep()
-            start = time.perf_counter()
-            contender()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], _timed(contender)[1])
     return best
+
+
+def _timed(contender: Callable[[], Any]) -> tuple[Any, float]:
+    with threadpool_limits(limits=None):  # dask-ml can leave BLAS on one thread.
+        _let_blas_threads_sleep()
+        start = time.perf_counter()
+        result = contender()
+        return result, time.perf_counter() - start
 
 
 def _let_blas_threads_sleep() -> None:

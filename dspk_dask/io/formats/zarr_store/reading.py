@@ -123,6 +123,8 @@ class DecodedSamples:
     """Whether every chunk must exist."""
 
     def read_into(self, out: np.ndarray, start: int) -> None:
+        from zarr.buffer.cpu import NDBuffer
+
         folder = self.array.folder
         window = (slice(0, len(out)), slice(start, start + out.shape[1]))
         if self.layout == "interleaved":
@@ -133,6 +135,7 @@ class DecodedSamples:
             if self.whole:
                 _require_all(chunks)
             try:
-                out[...] = array[window[-array.ndim :]]
+                target = NDBuffer.from_numpy_array(out if array.ndim == 2 else out.reshape(-1))
+                array.get_basic_selection(window[-array.ndim :], out=target)
             finally:  # A change goes before the error that it causes.
                 self.array.require_unchanged(chunks)
