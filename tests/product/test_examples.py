@@ -11,6 +11,9 @@ import pytest
 from matplotlib import pyplot
 from nbclient import NotebookClient
 
+from tests.io import writers
+from tests.signals import noise
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -69,9 +72,21 @@ def test_the_notebook_runs_from_top_to_bottom(tmp_path):
     assert not [output for output in outputs if output.get("name") == "stderr"]
 
 
+@pytest.fixture
+def names(tmp_path):
+    """A page's variables, beside the SpikeGLX run that it may open."""
+    (run := tmp_path / "run_g0").mkdir()
+    for stream in ("imec0.ap", "imec1.ap", "imec1.lf"):
+        writers.spikeglx(run, noise((4, 100), np.int16), f"run_g0_t0.{stream}")
+    variables = {"__name__": "manual"}
+    yield variables
+    if "client" in variables:
+        variables["client"].close()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_links_lead_somewhere(page):
-    text, names = page.read_text("utf-8"), {"__name__": "manual"}
+def test_a_pages_code_runs_and_its_links_lead_somewhere(page, names):
+    text = page.read_text("utf-8")
     for code in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
         exec(compile(code, page.name, "exec"), names)
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 
 import dspk_dask as dk
 from dspk_dask.cli import doctor, main, workers
-from tests.signals import assert_near
+from tests.io import writers
+from tests.signals import assert_near, noise
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -125,3 +127,12 @@ def test_doctor_catches_a_wrong_kernel(cp, monkeypatch):
     )
     failed = [f.text for f in doctor.examine("gpu", None, None) if f.verdict == "FAILED"]
     assert [text.split()[2] for text in failed] == ["reference", "reference", "kilosort.preprocess"]
+
+
+def test_the_manuals_example(cp, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    writers.spikeglx(tmp_path, x := noise((4, 500), np.int16))
+    page = (EXAMPLES.parent / "docs" / "gpu.md").read_text("utf-8")
+    (code,) = re.findall(r'^```python title="needs a GPU"\n(.*?)^```', page, re.M | re.S)
+    exec(code, names := {})
+    np.testing.assert_allclose(names["covariance"], np.cov(x, ddof=0))
