@@ -2,13 +2,22 @@
 
 import math
 import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.chunks import Chunks, Sizes, indices_of, rechunked, slices_of, unmatched
+from dspk_dask._graph.chunks import (
+    Chunks,
+    Index,
+    Sizes,
+    indices_of,
+    rechunked,
+    slices_of,
+    unmatched,
+)
 from dspk_dask._graph.source import BLOCK_BYTES
 from dspk_dask._graph.tasks import Tasks, add_shared, array_of
 from dspk_dask._types import Array, Block, is_cupy, require_real
@@ -81,15 +90,25 @@ def storable(x: Block) -> np.ndarray:
     return x.copy(order="K") if x.flags.writeable and owner.flags.owndata else x
 
 
+def block_views(array: Block, chunks: Chunks, axes: Sequence[int]) -> Callable[[Index], Block]:
+    cuts = {axis: slices_of(chunks[axis]) for axis in axes}
+
+    def view(index: Index) -> Block:
+        return array[
+            tuple(cuts[k][index[k]] if k in cuts else slice(None) for k in range(array.ndim))
+        ]
+
+    return view
+
+
 def stored(x: Block, chunks: Chunks) -> da.Array:
     """An in-memory array as NumPy blocks in a graph, which may be computed later and elsewhere."""
-    x, tasks, places = storable(x), Tasks(), [slices_of(sizes) for sizes in chunks]
+    x, tasks = storable(x), Tasks()
     # Dask hashes memory without its strides, so it takes a square for its transpose.
     token = tokenize(x, x.strides, chunks) if x.nbytes <= BLOCK_BYTES else uuid.uuid4().hex
-    name = f"dspk-operand-{token}"
+    name, view = f"dspk-operand-{token}", block_views(x, chunks, range(x.ndim))
     for index in indices_of(chunks):
-        place = tuple(along[k] for along, k in zip(places, index, strict=True))
-        add_shared(tasks, (name, *index), x[place])
+        add_shared(tasks, (name, *index), view(index))
     return array_of(tasks, name, chunks, x[(slice(0),) * x.ndim])
 
 

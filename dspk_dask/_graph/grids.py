@@ -11,7 +11,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 from dask.tokenize import tokenize
 
-from dspk_dask._graph.arrays import is_lazy, storable
+from dspk_dask._graph.arrays import block_views, is_lazy, storable
 from dspk_dask._graph.chunks import (
     Chunks,
     Index,
@@ -19,7 +19,6 @@ from dspk_dask._graph.chunks import (
     edges_of,
     indices_of,
     rechunked,
-    slices_of,
     spans_of,
     unmatched,
 )
@@ -130,23 +129,12 @@ def _finder(grid: Grid, operand: Any) -> Callable[[Index], Any]:
     return grid.parts(array, [k for k in axes if array.shape[k] != 1 or sum(grid.chunks[k]) == 1])
 
 
-def _views(array: Block, chunks: Chunks, axes: Sequence[int]) -> Callable[[Index], Block]:
-    cuts = {axis: slices_of(chunks[axis]) for axis in axes}
-
-    def view(index: Index) -> Block:
-        return array[
-            tuple(cuts[k][index[k]] if k in cuts else slice(None) for k in range(array.ndim))
-        ]
-
-    return view
-
-
 class _Threads:
     def __init__(self, chunks: Chunks, like: Block) -> None:
         self.chunks, self._like = chunks, like
 
     def parts(self, array: Array, axes: Sequence[int]) -> Callable[[Index], Any]:
-        return _views(loaded(array), self.chunks, axes)
+        return block_views(loaded(array), self.chunks, axes)
 
     def call(self, role: str, index: Index, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
@@ -169,7 +157,7 @@ class _Threads:
             return function(*next(iter(calls.values())))
         chunks = (*self.chunks[: -len(last_chunks)], *last_chunks)
         out = np.empty_like(self._like, meta.dtype, shape=tuple(map(sum, chunks)))
-        place = _views(out, chunks, range(out.ndim))
+        place = block_views(out, chunks, range(out.ndim))
 
         def fill(index: Index) -> None:
             if fills:
@@ -195,7 +183,7 @@ class _Graph:
         if not is_lazy(array):
             # Dask hashes memory without its strides, so it takes a square for its transpose.
             self._token = tokenize(self._token, array.strides)
-            return _views(storable(array), self.chunks, axes)
+            return block_views(storable(array), self.chunks, axes)
         array = rechunked(array, {k: sizes for k, sizes in enumerate(wanted) if k not in unknown})
         if (source := source_of(array)) is not None:
             # Read inside each task that needs it, a block never waits in a worker's memory.

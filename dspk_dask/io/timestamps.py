@@ -13,6 +13,11 @@ _STEPS_OF_JITTER = 0.25
 _FINER = 1024
 
 
+def seconds_at(clock: Clock, places: np.ndarray) -> np.ndarray:
+    rate, first, step = clock
+    return (first + step * places) / rate
+
+
 def even_step(times: Any) -> float | None:
     """The step between times that lie on one line, and None where there is a gap."""
     places = np.unique(np.linspace(0, len(times) - 1, _PLACES_CHECKED).astype(np.int64))

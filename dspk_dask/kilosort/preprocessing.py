@@ -7,6 +7,7 @@ import numpy as np
 
 from dspk_dask import _graph
 from dspk_dask._backends.signal import Affine, Panels, signal_primitives
+from dspk_dask._graph.chunks import in_steps
 from dspk_dask._graph.source import samples_per_block
 from dspk_dask._labels import over_datasets
 from dspk_dask._types import Block, Signal, signal_dtype
@@ -29,7 +30,7 @@ def preprocess(rec: Signal, *, whitening: Any = None, **settings: Any) -> Signal
         weights, labels = checked_matrix(whitening, "whitening", labels, n_outputs)
         panels, n_outputs = Panels.of(weights.astype(dtype)), len(weights)
     step = max(samples_per_block(2 * data.shape[-2]) // batches.size, 1) * batches.size
-    chunks = tuple(min(step, batches.n_samples - at) for at in range(0, batches.n_samples, step))
+    chunks = in_steps(batches.n_samples, step)
     stage = _Preprocessing(batches, panels)
     return labels.signal(_graph.map_stage(stage, data, dtype, n_channels=n_outputs, chunks=chunks))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dspk_dask import _graph
-from dspk_dask._backends import backend_of, empty_like_blocks
+from dspk_dask._backends import backend_of, empty_like_blocks, on_host
 from dspk_dask._backends.signal import signal_primitives
 from dspk_dask._graph.arrays import viewed_in_pieces
 from dspk_dask._graph.chunks import in_steps, rechunked, slices_of
@@ -20,8 +20,8 @@ _MANY = 0.01
 _VALUES_AT_ONCE = 2**21
 
 
-def level_and_noise(x: Array) -> Array:
-    """A lazy `(..., channel, 3)` array: the median, the noise, and the share of far samples.
+def level_and_noise(x: Array) -> np.ndarray:
+    """Read now, as `(..., channel, 3)`: the median, the noise, and the share of far samples.
 
     The noise is the median absolute deviation / 0.6745. All of a short signal is used.
     """
@@ -35,9 +35,10 @@ def level_and_noise(x: Array) -> Array:
     else:
         rows = viewed_in_pieces(x, pieces_of(x, whole=x.ndim - 1))
     meta = empty_like_blocks(x, np.float64, x.ndim)
-    return _graph.map_blocks(
+    table = _graph.map_blocks(
         _of_block, rows, name="noise", meta=meta, whole_axes=[-1], lengths={-1: 3}
     )
+    return on_host(_graph.now(table, x, label="Noise"))
 
 
 def _sampled(x: Array) -> Array:

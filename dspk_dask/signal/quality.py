@@ -43,7 +43,7 @@ def bad_channels(
     scale = np.ones(n_channels) if gain is None else np.abs(gain)
     if 0 in data.shape[:-2]:
         raise ValueError(f"x holds no signals: its shape is {data.shape}")
-    robust = on_host(_graph.now(level_and_noise(data), data, label="Noise"))
+    robust = level_and_noise(data)
     meta = empty_like_blocks(data, np.float64, data.ndim)
     extremes = _graph.fold(extremes_of, _side_by_side, data, name="extremes", meta=meta, shape=(4,))
     table = on_host(_graph.now(extremes, data, label="Extremes"))

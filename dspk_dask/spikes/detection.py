@@ -33,16 +33,12 @@ def noise_levels(x: Signal) -> Signal:
     It is taken over 16 evenly spaced windows of 4096 samples, or all of a shorter signal.
     """
     data, labels, _ = checked_signal(x)
-    return labels.without("offset").per_channel(_measured(data)[..., 1])
-
-
-def _measured(x: Array) -> np.ndarray:
-    return on_host(_graph.now(level_and_noise(x), x, label="Noise"))
+    return labels.without("offset").per_channel(level_and_noise(data)[..., 1])
 
 
 def _checked_noise(x: Array, names: np.ndarray) -> np.ndarray:
     """The noise levels, with a warning where they would make the peaks meaningless."""
-    level, noise, far_share = np.moveaxis(_measured(x), -1, 0)
+    level, noise, far_share = np.moveaxis(level_and_noise(x), -1, 0)
     faults = {
         "is mostly constant, so it has no noise level and is skipped: pass noise=": (noise == 0)
         & (far_share > 0),

@@ -13,7 +13,7 @@ from dspk_dask._numbers import positive_number
 from dspk_dask.io.formats.zarr_store.chunks import plain_chunks
 from dspk_dask.io.formats.zarr_store.metadata import Node
 from dspk_dask.io.saved_labels import FORMAT_NAME, SavedLabels, as_text
-from dspk_dask.io.timestamps import Clock, clock_of
+from dspk_dask.io.timestamps import Clock, clock_of, seconds_at
 
 
 def open_labelled(path: Path, name: str, version: int = 3) -> xr.DataArray:
@@ -86,7 +86,6 @@ def _timed_by(seconds: xr.Variable, labels: SavedLabels) -> SavedLabels:
 
 
 def _keeps_to(path: Path, times: Node | None, seconds: xr.Variable, clock: Clock) -> bool:
-    rate, first, step = clock
     places = np.array([0, len(seconds) - 1])
     # Zarr would read two whole chunks for these two values.
     if times and (chunks := plain_chunks(path / "time", times.array)):
@@ -95,7 +94,7 @@ def _keeps_to(path: Path, times: Node | None, seconds: xr.Variable, clock: Clock
             chunks.read(end, place)
     else:
         ends = seconds[places].to_numpy()
-    return np.array_equal(ends.ravel(), (first + places * step) / rate)
+    return np.array_equal(ends.ravel(), seconds_at(clock, places))
 
 
 def _at_rate(labels: SavedLabels, rate: Any) -> SavedLabels:

@@ -14,7 +14,7 @@ from dspk_dask._graph.source import samples_per_block
 from dspk_dask.io.formats.zarr_store.chunks import ChunkFiles
 from dspk_dask.io.formats.zarr_store.labels import has_spaces, open_labelled
 from dspk_dask.io.saved_labels import SavedLabels
-from dspk_dask.io.timestamps import Clock
+from dspk_dask.io.timestamps import Clock, seconds_at
 
 # xarray loads a time coordinate whole when it opens a store, and this many times take 1 GiB.
 MOST_STORED_TIMES = 2**27
@@ -100,7 +100,6 @@ def _write_times(path: Path, n_samples: int, clock: Clock) -> None:
     """For other readers. `open_recording` computes the times from the clock."""
     import zarr
 
-    rate, first, step = clock
     times = zarr.create_array(
         path,
         name="time",
@@ -114,7 +113,7 @@ def _write_times(path: Path, n_samples: int, clock: Clock) -> None:
     )
     for start in range(0, n_samples, _TIMES_PER_CHUNK):
         stop = min(start + _TIMES_PER_CHUNK, n_samples)
-        times[start:stop] = (first + step * np.arange(start, stop)) / rate
+        times[start:stop] = seconds_at(clock, np.arange(start, stop))
 
 
 def _storable(variable: xr.Variable) -> xr.Variable:
